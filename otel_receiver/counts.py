@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from engine.steps import Step
+
 
 class Counts(Struct):
     """`received` always equals `mapped + ignored + duplicate + waiting + dropped`."""
@@ -23,3 +25,15 @@ class Counts(Struct):
     """Exceptions, each of which was logged."""
     evicted: int = 0
     """Pieces of state that a cap pushed out before they expired."""
+
+    def count_eviction(self, _key: object, _value: object) -> None:
+        """For a `BoundedMap`."""
+        self.evicted += 1
+
+    def count_outcome(self, steps: list[Step]) -> list[Step]:
+        """Counts the record that gave these steps, and passes them on."""
+        if steps:
+            self.mapped += 1
+        else:
+            self.ignored += 1
+        return steps

@@ -7,9 +7,9 @@ from hmac import compare_digest
 from http import HTTPStatus
 from typing import Self
 
-from otel_receiver.crowding import excess
 from otel_receiver.decode import DecodeError, Encoding
 from otel_receiver.receiver import Receiver, Signal
+from otel_receiver.request_limits import exceeded_limit
 
 MAX_BODY_BYTES = 64 << 20
 MAX_BYTES_IN_FLIGHT = 128 << 20
@@ -66,7 +66,7 @@ def check_size(size: int) -> None:
 async def deliver(receiver: Receiver, forward: Forward | None, signal: Signal, body: bytes, encoding: Encoding) -> None:
     """Detection goes first, so that a dead next hop hides no loop. It ignores the retries that follow."""
     try:
-        if limit := excess(signal, body, encoding):
+        if limit := exceeded_limit(signal, body, encoding):
             raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the request holds over {limit}; send smaller batches")
         receiver.accept(signal, body, encoding, time.time())
     except Refusal:

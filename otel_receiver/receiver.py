@@ -10,8 +10,9 @@ from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch, DecodeError, Encoding, decode_json, decode_traces
 from otel_receiver.decode.otlp_json import Message
-from otel_receiver.logs import LogMapper, decode_logs
-from otel_receiver.spans import AttributeNames, SpanMapper
+from otel_receiver.logs.decode import decode_logs
+from otel_receiver.mapper import OtlpMapper, TimePassed
+from otel_receiver.spans import AttributeNames
 
 Signal = Literal["traces", "logs", "metrics"]
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
@@ -26,8 +27,7 @@ class Receiver:
         self.bytes_in_flight = 0
         self.transcript_counts = Counts()
         self._consume = consume
-        self._spans = SpanMapper(names, self.coverage, live=live)
-        self._logs = LogMapper(self.coverage, instance_id, live=live)
+        self.mapper = OtlpMapper(names, self.coverage, instance_id, live=live)
         self._before_restart: set[int] = set()
 
     def accept(self, signal: Signal, body: bytes, encoding: Encoding, now: float) -> None:
@@ -35,13 +35,12 @@ class Receiver:
         if signal == "traces":
             self.add_spans(decode_traces(body, encoding), now)
         elif signal == "logs":
-            self.add_steps(self._logs.add(decode_logs(body, encoding), now))
+            self.add_steps(self.mapper.add(self.mapper.read_logs(decode_logs(body, encoding), now), now))
         else:
             _check_metrics(body, encoding)
 
     def add_spans(self, batch: Batch, now: float) -> None:
-        self._add_span_steps(self._spans.add(self._logs.claim(batch, now), now))
-        self.add_steps(self._logs.advance(now))
+        self.add_steps(self.mapper.add(self.mapper.read_spans(batch, now), now))
 
     def add_steps(self, steps: Sequence[Step]) -> None:
         """Pass on ready-made steps, except those that were counted before a restart."""
@@ -51,29 +50,20 @@ class Receiver:
             self._consume(steps)
 
     def advance(self, now: float) -> None:
-        self._add_span_steps(self._spans.advance(now))
-        self.add_steps(self._logs.advance(now))
+        self.add_steps(self.mapper.add(TimePassed(), now))
 
     def flush(self) -> None:
-        self._add_span_steps(self._spans.flush())
-        self.add_steps(self._logs.flush())
+        self.add_steps(self.mapper.flush())
 
     def remember(self, steps: Iterable[Step]) -> None:
         """After a restart: whatever gave these steps does not count if it is sent again."""
         steps = list(steps)
-        self._spans.remember(steps)
+        self.mapper.remember(steps)
         self._before_restart = set(map(_fingerprint, steps[-MAX_REMEMBERED:]))
 
     def health(self) -> dict[str, int]:
         health = {"requests_refused": self.requests_refused, "requests_failed": self.requests_failed}
-        for field in Counts.__struct_fields__:
-            health[f"spans_{field}"] = getattr(self._spans.counts, field) + getattr(self._logs.span_counts, field)
-            health[f"logs_{field}"] = getattr(self._logs.counts, field)
-        return health | {"transcript_ids_evicted": self.transcript_counts.evicted}
-
-    def _add_span_steps(self, steps: list[Step]) -> None:
-        if steps := self._logs.reconcile(steps):
-            self._consume(steps)
+        return health | self.mapper.health() | {"transcript_ids_evicted": self.transcript_counts.evicted}
 
 
 def _fingerprint(step: Step) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from engine.bounded_map import BoundedMap
 from engine.content import digest_prompt
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.claude_code import (
@@ -18,7 +19,7 @@ from otel_receiver.claude_code import (
 from otel_receiver.counts import Counts
 from otel_receiver.files.records import parse
 from otel_receiver.files.threads import MAX_THREADS, Source, Thread, Threads, Tokens, entry_time, text_of
-from otel_receiver.recent import Recent, Seen
+from otel_receiver.seen_ids import SeenIds
 
 SERVICE = "claude-code"
 MAX_REPLIES = 50_000
@@ -89,9 +90,9 @@ class ClaudeCodeTranscripts:
 
     def __init__(self, counts: Counts) -> None:
         self.threads = Threads(SERVICE, counts)
-        self._usage: Recent[int, tuple[int, ...]] = Recent(MAX_REPLIES, counts)
-        self._seen = Seen(2 * MAX_REPLIES, counts)
-        self._task_targets: Recent[int, str] = Recent(MAX_THREADS, counts)
+        self._usage: BoundedMap[int, tuple[int, ...]] = BoundedMap(MAX_REPLIES, counts.count_eviction)
+        self._seen = SeenIds(2 * MAX_REPLIES, counts)
+        self._task_targets: BoundedMap[int, str] = BoundedMap(MAX_THREADS, counts.count_eviction)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, _Entry] | None:
         """None for an entry that gives no step."""
@@ -144,7 +145,7 @@ class ClaudeCodeTranscripts:
         if not typed or entry.is_meta or entry.is_compact_summary or not _is_human(entry.origin):
             return []
         text = "\n".join(typed)
-        return thread.user_turn(time, text) if self._seen.add(entry.uuid or thread.conversation, time, text) else []
+        return thread.user_turn(time, text) if self._seen.add((entry.uuid or thread.conversation, time, text)) else []
 
     def _reply(self, time: float, entry: _Entry, thread: Thread, message: _Message, blocks: list[_Block]) -> list[Step]:
         if message.model == "<synthetic>":  # The program's own notice, such as an API error.
@@ -158,7 +159,7 @@ class ClaudeCodeTranscripts:
         calls: list[Step] = []
         announced = []
         for block in blocks:
-            if block.type != "tool_use" or (block.id and not self._seen.add(reply, block.id)):
+            if block.type != "tool_use" or (block.id and not self._seen.add((reply, block.id))):
                 continue
             tool = clip(block.name)
             if tool in AGENT_TOOLS:

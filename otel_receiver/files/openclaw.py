@@ -10,8 +10,8 @@ from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
 from otel_receiver.files.records import parse
 from otel_receiver.files.threads import Call, Source, Thread, Threads, Tokens, entry_time
-from otel_receiver.recent import Seen
 from otel_receiver.scalars import amount_of, name_of, time_of
+from otel_receiver.seen_ids import SeenIds
 
 SERVICE = "openclaw"
 MAX_ENTRIES = 100_000
@@ -93,7 +93,7 @@ class OpenClawTranscripts:
 
     def __init__(self, counts: Counts) -> None:
         self.threads = Threads(SERVICE, counts)
-        self._seen = Seen(MAX_ENTRIES, counts)
+        self._seen = SeenIds(MAX_ENTRIES, counts)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, tuple[str | int | None, _Message]] | None:
         """None for an entry that gives no step."""
@@ -110,7 +110,7 @@ class OpenClawTranscripts:
     def steps(self, time: float, entry: tuple[str | int | None, _Message], source: Source) -> list[Step]:
         entry_id, message = entry
         origin = source.parent if time < source.inherited_before else source.conversation
-        if entry_id is not None and not self._seen.add(origin, entry_id, time):
+        if entry_id is not None and not self._seen.add((origin, entry_id, time)):
             return []
         thread = self.threads.get(source.conversation, "", source.agent)
         blocks = [_Block("text", message.content)] if isinstance(message.content, str) else message.content or []

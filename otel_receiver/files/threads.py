@@ -4,14 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from engine.bounded_map import BoundedMap
 from engine.content import SKETCHED_BYTES, Digester, digest_prompt
 from engine.steps import MAX_AMOUNT, Delegation, Return, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
-from otel_receiver.recent import Recent
 from otel_receiver.scalars import time_of
 
-MAX_THREADS = 2000
+MAX_THREADS = 4000
 MAX_OPEN_CALLS = 256
 
 Tokens = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
@@ -87,7 +87,7 @@ class Threads:
     def __init__(self, service: str, counts: Counts) -> None:
         self._service = service
         self._digester = Digester()
-        self._threads: Recent[tuple[str, str], Thread] = Recent(MAX_THREADS, counts)
+        self._threads: BoundedMap[tuple[str, str], Thread] = BoundedMap(MAX_THREADS, counts.count_eviction)
 
     def get(self, conversation: str, instance: str, agent: str) -> Thread:
         key = conversation, instance

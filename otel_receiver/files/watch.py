@@ -16,7 +16,6 @@ from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import DecodeError
 from otel_receiver.files.formats import Format, format_of, source_of, transcript_readers
-from otel_receiver.files.records import InputError
 from otel_receiver.files.threads import Source
 
 FRESH_SECONDS = 300.0
@@ -67,11 +66,7 @@ class Watcher:
         coverage: Coverage | None = None,
         positions: Positions | None = None,
     ) -> None:
-        """Raises InputError unless each folder exists."""
         self._folders = [Path(folder).expanduser().absolute() for folder in folders]
-        for folder in self._folders:
-            if not folder.is_dir():
-                raise InputError(f"{folder}: no such folder to watch")
         self.counts = Counts()
         """Of lines."""
         self._consume = consume

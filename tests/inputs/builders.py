@@ -67,9 +67,9 @@ def span(name, number, start, end, values, parent=0):
     }
 
 
-def traces(spans, service="app"):
+def traces(spans, service="app", scope=""):
     resource = {"attributes": attributes({"service.name": service})}
-    return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]}
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"scope": {"name": scope}, "spans": spans}]}]}
 
 
 def chat_span(number):

@@ -3,6 +3,7 @@ import json
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from engine.steps import Delegation, ModelCall, RunEnd, ToolCall, UserTurn
 from tests.inputs.builders import T0, TRACE, Sink, chat_span, claude_event, logs, record, span, traces
@@ -178,14 +179,28 @@ def steps_event(body, uid="1", instance="other"):
     return logs([event], "loopsight", "loopsight", instance)
 
 
+def forwarded(steps, *origin):
+    return steps_event(msgspec.json.encode(steps).decode(), *origin)
+
+
 def test_steps_of_another_loopsight_count_once_and_our_own_signals_never():
     step = Delegation(T0, "app", "c", "a", target="b")
-    body = msgspec.json.encode([step]).decode()
     sink = Sink(instance_id="me")
-    for request in (steps_event(body), steps_event(body), steps_event(body, "2", "me"), steps_event(body, "3")):
+    for request in (forwarded([step]), forwarded([step]), forwarded([replace(step, target="c")], "2", "me")):
         sink.send(request)
     sink.send(logs([claude_event("api_request", 1)], scope="loopsight"))
-    assert sink.steps == [step, step]
+    assert sink.steps == [step]
+
+
+def test_a_forwarded_step_counts_once_in_whatever_record_it_comes_again():
+    at_shutdown = ToolCall(T0, "app", TRACE, "", TRACE, "01", "search")
+    after_restart = replace(at_shutdown, conversation="named", agent="known")
+    untraced = [Delegation(T0, "app", conversation, "a", target="b") for conversation in "xy"]
+    sink = Sink()
+    sink.send(forwarded([at_shutdown, at_shutdown, untraced[0]]))
+    sink.send(forwarded([after_restart, after_restart, *untraced], "2"))
+    assert sink.steps == [at_shutdown, at_shutdown, *untraced]
+    assert_balanced(sink)
 
 
 @pytest.mark.parametrize(
@@ -226,3 +241,38 @@ def test_openclaw_usage_counts_once_in_every_version(calls, with_usage):
     assert sink.usage() == (calls or 1, 100, 10)
     assert [call.tool for call in sink.of(ToolCall)] == ["exec"]
     assert len({step.conversation for step in sink.steps}) == 1
+
+
+def test_two_versions_of_openclaw_under_one_service_name_are_told_apart_by_trace():
+    sink = Sink()
+    for trace, usage in (("aa" * 16, {"gen_ai.usage.input_tokens": 100}), ("bb" * 16, {})):
+        call = span(
+            "openclaw.model.call", 2, 0, 1, {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"} | usage
+        )
+        total = span("openclaw.model.usage", 3, 0, 2, {"openclaw.tokens.input": 100})
+        sink.send(traces([each | {"traceId": trace} for each in (call, total)], "gateway", "openclaw"))
+    sink.receiver.flush()
+    assert sink.usage() == (2, 200, 0)
+
+
+@pytest.mark.parametrize(
+    ("service", "scope", "calls"),
+    [("renamed", "com.anthropic.claude_code.events", 1), ("claude-code", "", 1), ("claude-code-proxy", "httpx", 0)],
+)
+def test_the_scope_says_whose_event_a_bare_name_is(service, scope, calls):
+    sink = Sink()
+    sink.send(logs([record(1, {"event.name": "api_request"})], service, scope))
+    assert len(sink.of(ModelCall)) == calls
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tool_gets_its_error_from_a_span_in_another_request(order):
+    together, apart = Sink(), Sink()
+    together.send(SPANS)
+    for each in SPANS["resourceSpans"][0]["scopeSpans"][0]["spans"][::order]:
+        apart.send(traces([each], "claude-code"))
+    for sink in (together, apart):
+        sink.receiver.flush()
+    (expected,), (call,) = together.of(ToolCall), apart.of(ToolCall)
+    assert (call.failed, call.content.arguments) == (True, expected.content.arguments)
+    assert call.content.result == expected.content.result != 0

@@ -1,11 +1,11 @@
 import os
 
 import msgspec
-import pytest
 
 from engine.steps import ToolCall
-from otel_receiver.files import InputError, Positions, Watcher, watch
+from otel_receiver.files import Positions, Watcher, watch
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
+from tests.service import run
 
 
 class Watched(Sink):
@@ -103,6 +103,7 @@ def test_a_poll_does_a_bounded_share_of_the_work(tmp_path, monkeypatch):
     assert sorted(watched.poll(20)) == list(range(100, 130))
 
 
-def test_a_missing_folder_is_an_error(tmp_path):
-    with pytest.raises(InputError, match="missing"):
-        Watched(tmp_path / "missing")
+def test_a_missing_folder_is_an_error_before_a_run_folder_is_made(tmp_path):
+    result = run("serve", "--port=0", "--otlp-grpc-port=0", "--otlp-http-port=0", "--watch=missing", cwd=tmp_path)
+    assert (result.returncode, "--watch missing: no such folder" in result.stderr) == (2, True)
+    assert list(tmp_path.iterdir()) == []

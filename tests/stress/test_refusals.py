@@ -16,7 +16,7 @@ import pytest
 
 from benchmarks.flood import MAX_MB, peak_mb
 from benchmarks.wire import chat, export, field, span
-from otel_receiver import crowding
+from otel_receiver import request_limits
 from tests.service import eventually, running
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -167,7 +167,7 @@ def test_crowded_json_inside_an_attribute_is_taken_as_text(service, values):
 
 def test_the_largest_batch_of_a_collector_is_taken():
     wide = {f"llm.input_messages.{number}.role": "user" for number in range(100)}
-    assert not crowding.excess("traces", export(span(1, 1, 0, wide) * 8192).body, "protobuf")
+    assert not request_limits.exceeded_limit("traces", export(span(1, 1, 0, wide) * 8192).body, "protobuf")
 
 
 @pytest.mark.parametrize("method", [TRACES, LOGS, METRICS])

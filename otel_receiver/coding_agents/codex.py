@@ -5,7 +5,7 @@ import re
 from engine.content import Digester, digest_prompt
 from engine.steps import Delegation, ModelCall, Step, ToolCall, UserTurn
 from otel_receiver.coverage import ARGUMENTS, Coverage
-from otel_receiver.logs.event import Event, Place
+from otel_receiver.observations.raw_record import Place, RawRecord, digest_of
 from otel_receiver.scalars import name_of
 
 DIALECT = "codex"
@@ -16,18 +16,23 @@ USAGE_KEY = "codex.usage.total_tokens"
 _CHUNK_ID = re.compile(r"\AChunk ID: \w+\n")
 
 
+def id_of(event: RawRecord) -> int:
+    call_id = event.name("call_id")
+    return digest_of(call_id, event.name(CONVERSATION)) if call_id else event.event_digest
+
+
 class Codex:
     def __init__(self, digester: Digester, coverage: Coverage) -> None:
         self._digester = digester
         self._coverage = coverage
 
-    def prompt(self, event: Event) -> list[Step]:
+    def prompt(self, event: RawRecord) -> list[Step]:
         text = event.get("prompt")
         return [
             UserTurn(*self._place(event), digest_prompt(text) if isinstance(text, str) and text != "[REDACTED]" else 0)
         ]
 
-    def stream_event(self, event: Event) -> list[Step]:
+    def stream_event(self, event: RawRecord) -> list[Step]:
         """A response is reported as completed twice, and once with its usage."""
         if "input_token_count" not in event.attributes or event.get("event.kind") != "response.completed":
             return []
@@ -42,7 +47,7 @@ class Codex:
             )
         ]
 
-    def tool_call(self, event: Event) -> list[Step]:
+    def tool_call(self, event: RawRecord) -> list[Step]:
         tool, failed, duration = event.name("tool_name"), event.failed, event.duration
         if tool == "spawn_agent" and isinstance(given := event.parsed("arguments"), dict):
             return [
@@ -65,7 +70,7 @@ class Codex:
             ToolCall(*self._place(event), tool, duration, failed, self._digester.tool(arguments, output, failed=failed))
         ]
 
-    def _place(self, event: Event, before: float = 0.0) -> Place:
+    def _place(self, event: RawRecord, before: float = 0.0) -> Place:
         self._coverage.saw(event.service, DIALECT)
         # Only tool results say which agent they are from, and each agent has its own conversation anyway.
         return event.place(event.conversation(CONVERSATION), "main", before=before)

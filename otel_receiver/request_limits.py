@@ -45,7 +45,7 @@ class _Request(Message):
     resource_logs: list[_Resource] | None = None
 
 
-def excess(signal: Signal, body: bytes, encoding: Encoding) -> str:
+def exceeded_limit(signal: Signal, body: bytes, encoding: Encoding) -> str:
     """What the request has too many of, if anything. A small request cannot have, and is not looked at."""
     if len(body) <= MAX_RECORDS * _MIN_FIELD_BYTES:
         return ""
@@ -53,8 +53,8 @@ def excess(signal: Signal, body: bytes, encoding: Encoding) -> str:
         objects = body.count(b"{")
         if objects > MAX_OBJECTS:
             return f"{MAX_OBJECTS:,} JSON objects"
-        crowded = objects > MAX_RECORDS and _json_records(body) > MAX_RECORDS
-        return f"{MAX_RECORDS:,} records" if crowded else ""
+        too_many = objects > MAX_RECORDS and _json_records(body) > MAX_RECORDS
+        return f"{MAX_RECORDS:,} records" if too_many else ""
     layout = _request_layout(signal)
     if _room_left(body, 0, len(body), layout, _RECORD_DEPTH, MAX_RECORDS) < 0:
         return f"{MAX_RECORDS:,} records"

@@ -1,0 +1,1 @@
+"""Reads the events and spans of Claude Code, Codex and OpenClaw."""

@@ -1,0 +1,142 @@
+"""Claude Code's events, and its spans, which tell the same things under the same attribute names."""
+
+from engine.content import Digester, digest_prompt
+from engine.steps import Delegation, ModelCall, RunEnd, Step, ToolCall, UserTurn
+from otel_receiver.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
+from otel_receiver.coverage import ARGUMENTS, Coverage
+from otel_receiver.observations.model import ClaudeRecord, ToolFailure
+from otel_receiver.observations.raw_record import RawRecord, digest_of
+from otel_receiver.scalars import amount_of, name_of
+
+PREFIX = "claude_code."
+SENDERS = ("com.anthropic.claude_code", "claude-code")
+EVENTS = tuple(PREFIX + name for name in ("user_prompt", "api_request", "tool_result", "subagent_completed"))
+SESSION = "session.id"
+
+
+class ClaudeCode:
+    def __init__(self, digester: Digester, coverage: Coverage) -> None:
+        self._digester = digester
+        self._coverage = coverage
+
+    def event(self, event: RawRecord) -> ClaudeRecord:
+        if event.kind == "claude_code.api_request":
+            record = self._model_call(event)
+        elif event.kind == "claude_code.tool_result":
+            record = self._tool_call(event)
+        elif event.kind == "claude_code.user_prompt":
+            record = _prompt(event)
+        else:
+            record = _record(event)
+            # Without tool details, only this names the agent that the result after it came from.
+            if event.get("is_async") not in (True, "true"):
+                record.finished_subagent = event.name("agent_type")
+        record.id = record.shared_id or event.event_digest
+        return record
+
+    def span(self, span: RawRecord, parent: RawRecord | None) -> ClaudeRecord | ToolFailure | None:
+        """`parent` is given if it came in the same request."""
+        if span.kind == "claude_code.llm_request":
+            record = self._model_call(span)
+        elif span.kind == "claude_code.tool":
+            record = self._tool_call(span)
+        elif span.kind == "claude_code.interaction":
+            record = _prompt(span)
+            record.steps.append(RunEnd(*span.place(record.session, MAIN_AGENT)))
+        elif span.kind == "claude_code.tool.execution" and span.failed:
+            error = self._digester.tool(parent and _command(parent), _error(span), failed=True)
+            return ToolFailure(span.span_digest, span.parent, error)
+        else:
+            return None
+        record.id = span.span_digest
+        return record
+
+    def _model_call(self, raw: RawRecord) -> ClaudeRecord:
+        record = _record(raw, raw.name("request_id") or raw.name("client_request_id"), raw.name("agent_id"))
+        if raw.failed:
+            return record
+        if not raw.get(SESSION):
+            self._coverage.lacks(raw.service, "session ids", "leave OTEL_METRICS_INCLUDE_SESSION_ID at true")
+        self._coverage.saw(raw.service, DIALECT)
+        read, written = raw.count("cache_read_tokens"), raw.count("cache_creation_tokens")
+        call = ModelCall(
+            *raw.place(record.session, _agent(raw, record)),
+            model=raw.name("model"),
+            input_tokens=raw.count("input_tokens") + read + written,
+            output_tokens=raw.count("output_tokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            usd=amount_of(raw.get("cost_usd")),
+        )
+        record.steps.append(call)
+        return record
+
+    def _tool_call(self, raw: RawRecord) -> ClaudeRecord:
+        record = _record(raw, raw.name("tool_use_id"), raw.name("agent_id"))
+        self._coverage.saw(raw.service, DIALECT)
+        record.steps.append(self._tool_step(raw, record.session, _agent(raw, record)))
+        return record
+
+    def _tool_step(self, raw: RawRecord, session: str, agent: str) -> Step:
+        tool, given, failed, duration = raw.name("tool_name"), raw.parsed("tool_input"), raw.failed, raw.duration
+        error = _error(raw) if failed else None
+        if tool in AGENT_TOOLS:
+            # A subagent's answer is never exported, and a task alone would read as a call that got none.
+            target, task = subagent_of(given)
+            return Delegation(
+                *raw.place(session, agent, before=duration),
+                target=target or _parameter(raw, "subagent_type"),
+                call=True,
+                duration=duration,
+                failed=failed,
+                content=self._digester.call(task, error, failed=True) if error else None,
+            )
+        if tool == "mcp_tool":
+            tool = _parameter(raw, "mcp_tool_name") or tool
+        arguments = _command(raw) if given is None else arguments_of(tool, given)
+        if arguments is None:
+            self._coverage.lacks(raw.service, ARGUMENTS, "set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOGS_EXPORTER=otlp")
+        else:
+            self._coverage.has(raw.service, ARGUMENTS)
+        content = self._digester.tool(arguments, error, failed=failed)
+        return ToolCall(*raw.place(session, agent), tool, duration, failed, content)
+
+
+def _record(raw: RawRecord, call_id: str = "", subagent: str = "") -> ClaudeRecord:
+    session = raw.name(SESSION)
+    shared_id = digest_of(call_id, session) if call_id else 0
+    return ClaudeRecord(0, raw.time, session or raw.conversation(SESSION), [], shared_id, subagent)
+
+
+def _prompt(raw: RawRecord) -> ClaudeRecord:
+    record, text = _record(raw), raw.get("prompt") or raw.get("user_prompt")
+    if not raw.get("agent_id") and (not isinstance(text, str) or is_typed(text)):
+        digest = digest_prompt(text) if isinstance(text, str) and text != "<REDACTED>" else 0
+        turn = UserTurn(*raw.place(record.session, MAIN_AGENT), digest)
+        turn.time = raw.started or raw.time
+        record.steps.append(turn)
+    return record
+
+
+def _agent(raw: RawRecord, record: ClaudeRecord) -> str:
+    """Empty for a subagent whose type this record does not give."""
+    name = raw.name("agent.name")
+    if not name and (source := raw.name("query_source_safe")).startswith("agent."):
+        name = source.rpartition(".")[2]
+    return name or ("" if record.subagent else MAIN_AGENT)
+
+
+def _error(raw: RawRecord) -> str | None:
+    """Without tool details, a span's `error` is only the error's type."""
+    error = raw.get("error")
+    return error if isinstance(error, str) and " " in error else None
+
+
+def _command(raw: RawRecord) -> str | None:
+    return _parameter(raw, "full_command") or None
+
+
+def _parameter(raw: RawRecord, key: str) -> str:
+    """An attribute of a span, which an event keeps in `tool_parameters`."""
+    parameters = raw.parsed("tool_parameters")
+    return name_of(parameters.get(key)) if isinstance(parameters, dict) else raw.name(key)

@@ -1,0 +1,86 @@
+"""Reads the log records that are about agents, and leaves their text behind."""
+
+from collections.abc import Callable
+from functools import partial
+
+from engine.content import Digester
+from engine.steps import OWN_SCOPE, STEPS_EVENT, Step
+from otel_receiver.coding_agents import claude_code, codex
+from otel_receiver.counts import Counts
+from otel_receiver.coverage import Coverage
+from otel_receiver.decode.model import Value
+from otel_receiver.decode.values import as_text
+from otel_receiver.logs import gen_ai
+from otel_receiver.logs.decode import LogGroup, LogRecord
+from otel_receiver.observations.model import ForwardedSteps, LogObservation, PlainEvent
+from otel_receiver.observations.raw_record import RawRecord, read_counted, seconds_of, sender_of
+from otel_receiver.scalars import time_of
+from otel_receiver.stored_steps import decode_steps
+
+
+class LogReader:
+    def __init__(self, coverage: Coverage, instance_id: str, counts: Counts) -> None:
+        self._instance_id = instance_id
+        self._counts = counts
+        digester = Digester()
+        claude, codex_reader = claude_code.ClaudeCode(digester, coverage), codex.Codex(digester, coverage)
+        self._readers: dict[str, Callable[[RawRecord], LogObservation | None]] = {
+            **dict.fromkeys(claude_code.EVENTS, claude.event),
+            "codex.user_prompt": partial(_codex_event, codex_reader.prompt),
+            "codex.sse_event": partial(_codex_event, codex_reader.stream_event),
+            "codex.websocket_event": partial(_codex_event, codex_reader.stream_event),
+            "codex.tool_result": partial(_codex_event, codex_reader.tool_call),
+            gen_ai.INFERENCE: partial(gen_ai.inference, coverage),
+            STEPS_EVENT: _forwarded_steps,
+        }
+
+    def read(self, groups: list[LogGroup], now: float) -> list[LogObservation]:
+        observations = []
+        for group in groups:
+            self._counts.received += len(group.records)
+            for record in group.records:
+                if (event := self._event(group, record, now)) is None:
+                    self._counts.ignored += 1
+                elif observation := read_counted(self._readers[event.kind], event, self._counts):
+                    observations.append(observation)
+        return observations
+
+    def _event(self, group: LogGroup, record: LogRecord, now: float) -> RawRecord | None:
+        attributes: dict[str, Value | None] = {pair.key or "": pair.value for pair in record.attributes or ()}
+        # Codex fills the record's own event name with a source location, so the attribute comes first.
+        kind = _string(attributes.get("event.name")) or as_text(record.event_name or "")
+        if kind not in self._readers:
+            body = _string(record.body)
+            if body.startswith(claude_code.PREFIX):
+                kind = body
+            elif sender_of(group.service, group.scope).startswith(claude_code.SENDERS):
+                kind = claude_code.PREFIX + kind
+            if kind not in self._readers:
+                return None
+        if kind == STEPS_EVENT:
+            if self._instance_id and group.instance == self._instance_id:
+                return None
+            attributes["body"] = record.body
+        elif group.scope == OWN_SCOPE:
+            return None
+        time = seconds_of(record.time_unix_nano) or time_of(_string(attributes.get("event.timestamp")))
+        time = time or seconds_of(record.observed_time_unix_nano)
+        trace, span = _hex(record.trace_id), _hex(record.span_id)
+        return RawRecord(kind, time or now, group.service, trace, span, attributes, 0.0, "", bool(time))
+
+
+def _codex_event(read: Callable[[RawRecord], list[Step]], event: RawRecord) -> PlainEvent | None:
+    return PlainEvent(codex.id_of(event), steps) if (steps := read(event)) else None
+
+
+def _forwarded_steps(event: RawRecord) -> ForwardedSteps:
+    return ForwardedSteps(event.event_digest, decode_steps(_string(event.attributes["body"]).encode()))
+
+
+def _string(value: Value | None) -> str:
+    return as_text(value.string_value or "") if value is not None else ""
+
+
+def _hex(trace_or_span_id: str | bytes | None) -> str:
+    text = trace_or_span_id[:16].hex() if isinstance(trace_or_span_id, bytes) else (trace_or_span_id or "").lower()
+    return text if text.strip("0") else ""

@@ -1,0 +1,90 @@
+"""Turns OTLP into steps, in two stages.
+
+Reading gives an entry that holds no text and can be stored. Adding entries is deterministic: the same entries at the
+same times give the same steps, which is how a restart gets its state back.
+"""
+
+from operator import attrgetter
+
+from msgspec import Struct
+
+from engine.steps import Step
+from otel_receiver.coding_agents.span_mapper import CodingSpanMapper
+from otel_receiver.coding_agents.span_reader import CodingSpanReader
+from otel_receiver.coding_agents.subagents import Subagents
+from otel_receiver.counts import Counts
+from otel_receiver.coverage import Coverage
+from otel_receiver.decode import Batch
+from otel_receiver.logs.decode import LogGroup
+from otel_receiver.logs.mapper import MAX_EVENT_IDS, LogMapper
+from otel_receiver.logs.reader import LogReader
+from otel_receiver.observations.model import LogObservation, SpanObservation
+from otel_receiver.observations.twins import Twins
+from otel_receiver.observations.waiting import WaitQueue
+from otel_receiver.seen_ids import SeenIds
+from otel_receiver.spans import AttributeNames, SpanMapper
+
+
+class _Entry(Struct, tag=True, array_like=True):
+    pass
+
+
+class SpansRead(_Entry):
+    general: Batch
+    of_coding_agents: list[SpanObservation]
+
+
+class LogsRead(_Entry):
+    events: list[LogObservation]
+
+
+class TimePassed(_Entry):
+    """Something has waited long enough."""
+
+
+OtlpEntry = SpansRead | LogsRead | TimePassed
+
+
+class OtlpMapper:
+    def __init__(self, names: AttributeNames, coverage: Coverage, instance_id: str, *, live: bool) -> None:
+        self._log_counts = logs = Counts()
+        self._coding_span_counts = coding_spans = Counts()
+        event_ids, subagents = SeenIds(MAX_EVENT_IDS, logs), Subagents(logs)
+        self._waiting = WaitQueue(live=live)
+        self._twins = Twins(event_ids, logs)
+        self._spans = SpanMapper(names, coverage, live=live)
+        self._coding_span_reader = CodingSpanReader(coverage, coding_spans)
+        self._coding_spans = CodingSpanMapper(self._waiting, self._twins, subagents, coding_spans)
+        self._log_reader = LogReader(coverage, instance_id, logs)
+        self._logs = LogMapper(event_ids, self._waiting, self._twins, subagents, logs)
+
+    def read_spans(self, batch: Batch, now: float) -> SpansRead:
+        of_coding_agents, general = self._coding_span_reader.read(batch, now)
+        return SpansRead(general, of_coding_agents)
+
+    def read_logs(self, groups: list[LogGroup], now: float) -> LogsRead:
+        return LogsRead(self._log_reader.read(groups, now))
+
+    def add(self, entry: OtlpEntry, now: float) -> list[Step]:
+        if isinstance(entry, LogsRead):
+            return sorted(self._logs.add(entry.events, now) + self._waiting.advance(now), key=attrgetter("time"))
+        if isinstance(entry, SpansRead):
+            self._coding_spans.add(entry.of_coding_agents, now)
+            steps = self._spans.add(entry.general, now)
+        else:
+            steps = self._spans.advance(now)
+        return self._twins.admitted_span_steps(steps) + self._waiting.advance(now)
+
+    def flush(self) -> list[Step]:
+        """Releases all that waits, at the end of the input."""
+        return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush()
+
+    def remember(self, steps: list[Step]) -> None:
+        self._spans.remember(steps)
+
+    def health(self) -> dict[str, int]:
+        health = {}
+        for field in Counts.__struct_fields__:
+            health[f"spans_{field}"] = getattr(self._spans.counts, field) + getattr(self._coding_span_counts, field)
+            health[f"logs_{field}"] = getattr(self._log_counts, field)
+        return health
