@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from engine.content import Digester, digest_prompt
-from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration
 from engine.steps import Delegation, ModelCall, Step, ToolCall, UserTurn
-from loopsight.analyze import Replay
-from loopsight.prices import Pricer
+from loopsight.runtime.analysis import Analysis
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.prices import Pricer
 
 START = 1_798_000_000.0
 SECONDS_PER_STEP = 5.0
@@ -54,11 +54,10 @@ def steps_of(run: Run) -> Iterator[Step]:
 
 
 def alarmed(run: Run) -> bool:
-    engine = Engine(RuleBook(Rules()), Limits())
-    replay = Replay(engine, Pricer({}))
-    replay.consume(list(steps_of(run)))
-    engine.finish(replay.now)
-    return bool(engine.store.incidents)
+    analysis = Analysis(Configuration(), Pricer({}), Faults())
+    analysis.consume(list(steps_of(run)))
+    analysis.replay.finish()
+    return bool(analysis.replay.engine.store.incidents)
 
 
 def main(path: str) -> None:

@@ -7,6 +7,7 @@ from engine.breaker import Breaker, trips
 from engine.conversation import Conversation
 from engine.detectors import stall
 from engine.findings import NOTICE, Finding
+from engine.inputs import Configure, Finish, Input, Steps, Stop, Tick
 from engine.judge import Judge, OnFault
 from engine.ledger import Bookkeeper, Ledger
 from engine.rules import Limits, RuleBook, Rules
@@ -35,6 +36,24 @@ class Engine:
         self._shared = SharedIncidents(self.store, self.books, rules, self._report)
         self._judge = Judge(self.store, self.books, self._shared, self.breaker, self._report, on_fault)
         self._on_fault = on_fault
+
+    def apply(self, input: Input) -> bool:
+        """Returns whether anything may have changed, which is when a replay needs this input."""
+        match input:
+            case Steps():
+                self.observe(input.steps, input.now)
+            case Tick():
+                return self.advance(input.now, expire=input.expire)
+            case Stop(id=str(id)):
+                (self.stop if input.stopped else self.resume)(id, input.now)
+            case Stop():
+                self.breaker.pause(input.stopped, input.now)
+            case Configure():
+                self.configure(input.configuration.rule_book(), input.configuration.limits)
+            case Finish():
+                self.observe(input.steps, input.now)
+                self.finish(input.now)
+        return True
 
     def configure(self, rules: RuleBook, limits: Limits) -> None:
         self.rules = self._shared.rules = rules

@@ -3,33 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct, structs
 
-from engine.core import Engine
 from engine.rules import Limits, RuleBook, Rules
 from engine.steps import Step
-
-FORMAT_VERSION = 1
-"""Of a run's timeline and checkpoint."""
-
-
-class Line(Struct):
-    """A line of the timeline, as far as any version can read it."""
-
-    event: str
-    data: Raw = Raw(b"{}")
-
-
-class Version(Struct):
-    format_version: int = 0
-
-    def objection(self) -> str:
-        """Why this loopsight cannot read it, if it cannot."""
-        if not self.format_version:
-            return "it states no format version, so loopsight did not write it"
-        if self.format_version > FORMAT_VERSION:
-            return f"format {self.format_version} needs a newer loopsight; this one reads up to {FORMAT_VERSION}"
-        return ""
 
 
 class Configuration(Struct, frozen=True):
@@ -43,49 +20,45 @@ class Configuration(Struct, frozen=True):
     def rule_book(self) -> RuleBook:
         return RuleBook(self.rules.changed(self.changed), self.services, self.agents)
 
+    def with_changes_of(self, old: "Configuration") -> "Configuration":
+        """A change made through the API holds in a restart or a replay, unless that setting was configured anew."""
+        same = (name for name in old.changed if getattr(self.rules, name) == getattr(old.rules, name))
+        return structs.replace(self, changed={name: old.changed[name] for name in same})
 
-class Steps(Struct, gc=False):
+
+class Steps(Struct, omit_defaults=True, gc=False):
     now: float
     steps: Sequence[Step]
+    entry: int = 0
+    """The number of the intake journal's entry that gave them, if one did."""
 
-    def apply(self, engine: Engine) -> None:
-        engine.observe(self.steps, self.now)
 
-
-class Tick(Struct):
+class Tick(Struct, omit_defaults=True):
     now: float
-    final: bool = False
-
-    def apply(self, engine: Engine) -> None:
-        if self.final:
-            engine.finish(self.now)
-        else:
-            engine.advance(self.now)
+    expire: bool = True
+    """Forget the conversations that are idle. That needs a clock which never jumps."""
 
 
-class Stop(Struct):
+class Stop(Struct, omit_defaults=True):
     """Stops or resumes a conversation, or everything if there is no id."""
 
     now: float
     id: str | None
     stopped: bool
-
-    def apply(self, engine: Engine) -> None:
-        if self.id is None:
-            engine.breaker.pause(self.stopped, self.now)
-        elif self.stopped:
-            engine.stop(self.id, self.now)
-        else:
-            engine.resume(self.id, self.now)
+    service: str | None = None
+    """Needed only where several services use the id."""
 
 
 class Configure(Struct):
     now: float
     configuration: Configuration
 
-    def apply(self, engine: Engine) -> None:
-        engine.configure(self.configuration.rule_book(), self.configuration.limits)
+
+class Finish(Struct):
+    """The input has ended: judge the steps that were still waiting, and do the searches that were put off."""
+
+    now: float
+    steps: Sequence[Step] = ()
 
 
-Input = Steps | Tick | Stop | Configure
-INPUTS: dict[str, type[Input]] = {"steps": Steps, "tick": Tick, "stop": Stop, "settings": Configure}
+Input = Steps | Tick | Stop | Configure | Finish

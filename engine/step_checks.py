@@ -2,7 +2,7 @@
 
 import re
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError, json, structs
 
 from engine.content import SKETCH_WORDS
 from engine.steps import MAX_AMOUNT, MAX_TIME, Delegation, ModelCall, Return, Step, ToolCall, UserTurn, clip
@@ -11,6 +11,7 @@ MAX_ANNOUNCED = 128
 MAX_BREADCRUMBS_LENGTH = 16_384
 _MAX_TOKENS = 4 * MAX_AMOUNT
 """A step adds up several kinds of token."""
+_MAX_DIGEST = 2**53 - 1
 _MAX_DERIVED = 2**53
 """For a cost or a window, which may come from the user's table of prices."""
 
@@ -20,7 +21,7 @@ _SKETCH_SIZES = frozenset(range(0, 2 * SKETCH_WORDS + 1, 2))
 
 
 def clip_and_check(step: Step) -> bool:
-    """Clips its names. False if a time, an id, a count or a digest is out of range."""
+    """Clips its names and digests. False if a time, an id, a count or a digest is out of range."""
     step.service, step.conversation, step.agent = clip(step.service), clip(step.conversation), clip(step.agent)
     if not (0 <= step.time < MAX_TIME and _is_id(step.trace) and _is_id(step.span)):
         return False
@@ -35,26 +36,27 @@ def clip_and_check(step: Step) -> bool:
     elif isinstance(step, Delegation | Return):
         step.target = clip(step.target)
     elif isinstance(step, UserTurn):
-        return _fits(step.text)
+        step.text = _narrowed(step.text)
+        return step.text >= 0
     else:
         return True
     if isinstance(step, Delegation):
         step.task, step.stop_through = clip(step.task), clip(step.stop_through)
         if step.breadcrumbs and not _are_labels(step.breadcrumbs):
             step.breadcrumbs = ""
-    content = step.content
-    return (isinstance(step, Return) or 0 <= step.duration < MAX_TIME) and (
-        content is None
-        or (
-            _fits(content.arguments | content.result | content.result_shape | content.result_size)
-            and {len(content.arguments_sketch), len(content.result_sketch)} <= _SKETCH_SIZES
-        )
-    )
+    if content := step.content:
+        numbers = (content.arguments, content.result, content.result_shape, content.result_size)
+        if min(numbers) < 0 or not {len(content.arguments_sketch), len(content.result_sketch)} <= _SKETCH_SIZES:
+            return False
+        if max(numbers) > _MAX_DIGEST:
+            names = ("arguments", "result", "result_shape", "result_size")
+            step.content = structs.replace(content, **dict(zip(names, map(_narrowed, numbers), strict=True)))
+    return isinstance(step, Return) or 0 <= step.duration < MAX_TIME
 
 
-def _fits(digest: int) -> bool:
-    """In a checkpoint, whose integers have 64 bits."""
-    return 0 <= digest < 2**64
+def _narrowed(digest: int) -> int:
+    """The engine shifts digests when it combines them, and what comes of that must fit a checkpoint's 64 bits."""
+    return digest if digest <= _MAX_DIGEST else digest & _MAX_DIGEST or 1
 
 
 def _are_labels(breadcrumbs: str) -> bool:

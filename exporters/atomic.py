@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +23,12 @@ def remove_drafts(folder: Path) -> None:
     """Those that a crash left behind."""
     for draft in folder.glob(".*.tmp"):
         draft.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> Path:
+    """Keeps a file that cannot be read from being overwritten. Returns its new name."""
+    kept = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.unreadable-{n}")).exists())
+    return path.rename(kept)
 
 
 def replace(path: Path, content: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from time import time
@@ -11,27 +11,25 @@ from engine.alerts import Change
 from engine.core import Engine
 from engine.findings import CRITICAL, NOTICE, WARNING
 from exporters.alert_records import line_of, records_of
-from exporters.disk import LineFile
 from exporters.protocol import Exporter
-from exporters.timeline import Timeline
 
 MAX_EDGES_AT_END = 10_000
 _LOG_LEVELS = {0: logging.INFO, WARNING: logging.WARNING, CRITICAL: logging.ERROR}
 """By an alert's level, which is zero once it has resolved."""
 console = logging.getLogger("loopsight.alerts")
 
+Note = Callable[[float, str, str, object], None]
+"""Adds a line to the timeline: its time, level, event and data."""
+
 
 class LiveLogs(Exporter):
-    def __init__(
-        self, engine: Engine, session_id: str, timeline: Timeline | None, log: LineFile | None, log_bytes: int
-    ) -> None:
+    def __init__(self, engine: Engine, session_id: str, note: Note, write_line: Callable[[str], None]) -> None:
         self.raised: Counter[int] = Counter()
         """Lines by severity. Resolutions are under zero."""
         self._engine = engine
         self._session_id = session_id
-        self._timeline = timeline
-        self._log = log
-        self._log_bytes = log_bytes
+        self._note = note
+        self._write_line = write_line
         self._started: float | None = None
 
     async def start(self) -> None:
@@ -43,9 +41,8 @@ class LiveLogs(Exporter):
             level = change.state.alert.level if change.state else CRITICAL
             if change.kind == "resolved" and change.state and change.state.alert.severity == NOTICE:
                 continue
-            if self._timeline:
-                for record in records_of(change, self._engine.rules.general.window_size):
-                    self._timeline.note(change.time, *record)
+            for record in records_of(change, self._engine.rules.general.window_size):
+                self._note(change.time, *record)
             if line := line_of(change):
                 self.raised[level] += change.kind in ("fired", "escalated", "repeated", "resolved")
                 self._say(change.time, logging.INFO if change.kind == "resumed" else _LOG_LEVELS[level], line)
@@ -60,26 +57,22 @@ class LiveLogs(Exporter):
         edges: Counter[str] = Counter()
         for (_, source, target), route in islice(ledger.routes.items(), MAX_EDGES_AT_END):
             edges[f"{source}->{target}"] += route.count
-        if self._timeline:
-            data = {
-                "total_events": ledger.steps,
-                "total_delegations": delegations,
-                "total_alerts": alerts,
-                "warning_count": self.raised[WARNING],
-                "critical_count": self.raised[CRITICAL],
-                "clean_run": not alerts,
-                "duration_seconds": round(now - self._started, 3),
-                "edge_counts": edges,
-                "message": message,
-            }
-            self._timeline.note(now, "INFO", "session_end", data)
+        data = {
+            "total_events": ledger.steps,
+            "total_delegations": delegations,
+            "total_alerts": alerts,
+            "warning_count": self.raised[WARNING],
+            "critical_count": self.raised[CRITICAL],
+            "clean_run": not alerts,
+            "duration_seconds": round(now - self._started, 3),
+            "edge_counts": edges,
+            "message": message,
+        }
+        self._note(now, "INFO", "session_end", data)
         self._say(now, logging.INFO, message)
         self._started = None
 
     def _say(self, when: float, level: int, text: str) -> None:
         line = f"[SONAR {datetime.fromtimestamp(when, UTC).time().isoformat('milliseconds')}] {text}"
-        if self._log:
-            if self._log.size > self._log_bytes:
-                self._log.rotate(self._log.path.with_suffix(".log.1"))
-            self._log.append(f"{line}\n".encode(errors="replace"))
+        self._write_line(line)
         console.log(level, "%s", line)

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from engine.steps import Step
 from otel_receiver.decode import DecodeError
-from otel_receiver.files import jaeger, timeline
+from otel_receiver.files import jaeger
 from otel_receiver.files.formats import Format, Transcripts, fields_of, format_of, source_of, transcript_readers
 from otel_receiver.files.records import InputError, Record, Unreadable, line_of, records
 from otel_receiver.files.threads import Source
@@ -46,17 +46,20 @@ class _NothingReadable(InputError):
 def read_files(
     paths: Iterable[str | Path],
     receiver: Receiver,
+    on_timeline_line: Callable[[bytes], None],
     on_skip: Callable[[str], None],
     on_progress: Callable[[int, int], None],
 ) -> None:
     """Pass everything in `paths` to the receiver, and flush it. "-" is standard input.
 
-    `on_skip` gets a line of text for each thing left out. `on_progress` gets the bytes read so far and the size of all
-    files, which leaves out pipes. Raises InputError for a path that holds nothing readable.
+    loopsight's own timelines go to `on_timeline_line` instead, which may raise DecodeError or InputError. `on_skip`
+    gets a line of text for each thing left out. `on_progress` gets the bytes read so far and the size of all files,
+    which leaves out pipes. Raises InputError for a path that holds nothing readable.
     """
     seen: set[Path] = set()
     inputs = [(path, _files(path, seen, on_skip)) for path in map(Path, paths)]
-    reader = _Reader(receiver, on_skip, on_progress, sum(file.size for _, files in inputs for file in files))
+    total = sum(file.size for _, files in inputs for file in files)
+    reader = _Reader(receiver, on_timeline_line, on_skip, on_progress, total)
     for path, files in inputs:
         if files and not sum(map(reader.read, files)):
             raise InputError(f"{path}: no file in this folder is {_KNOWN}")
@@ -99,9 +102,15 @@ _Entry = tuple[float, Any, Transcripts, Source]
 
 class _Reader:
     def __init__(
-        self, receiver: Receiver, on_skip: Callable[[str], None], on_progress: Callable[[int, int], None], total: int
+        self,
+        receiver: Receiver,
+        on_timeline_line: Callable[[bytes], None],
+        on_skip: Callable[[str], None],
+        on_progress: Callable[[int, int], None],
+        total: int,
     ) -> None:
         self._receiver = receiver
+        self._on_timeline_line = on_timeline_line
         self._on_skip = on_skip
         self._on_progress = on_progress
         self._done, self._total = 0, total
@@ -241,7 +250,7 @@ class _Reader:
 
     def _read_record(self, kind: Format, text: bytes) -> None:
         if kind is Format.TIMELINE:
-            self._receiver.add_steps(timeline.steps_of(text))
+            self._on_timeline_line(text)
         elif kind is Format.JAEGER:
             self._receiver.add_spans(jaeger.batch_of(text), 0.0)
         else:

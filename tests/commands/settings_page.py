@@ -1,7 +1,7 @@
 """Prints the reference page: python -m tests.commands.settings_page > docs/settings.md"""
 
-from loopsight.cli import COMMANDS
-from loopsight.configure import SECTIONS, options
+from loopsight.cli.main import COMMANDS
+from loopsight.config.configure import SECTIONS, options
 
 HEAD = """\
 # Settings

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.labelled import alarmed
 from engine.steps import ModelCall
-from loopsight.prices import Price, Pricer
+from loopsight.runtime.prices import Price, Pricer
 from tests.service import run
 
 DATA = Path(__file__).parents[1] / "data"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from loopsight import configure
+from loopsight.config import configure
 from tests.commands.settings_page import page
 
 ROOT = Path(__file__).parents[2]

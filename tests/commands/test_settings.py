@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from loopsight import configure
-from loopsight.cli import COMMANDS, make_parser
-from loopsight.settings import UsageError
+from loopsight.cli.main import COMMANDS, make_parser
+from loopsight.config import configure
+from loopsight.config.settings import UsageError
 from tests.service import run
 
 

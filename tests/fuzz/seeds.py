@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from compat_http.velocity_routes import SETTINGS
 from engine.inputs import Configuration
 from engine.rules import Rules
-from loopsight.configure import options
+from loopsight.config.configure import options
 from tests.inputs import builders as b
 from tests.inputs.test_log_events import EVENTS, INFERENCE, SPANS
 

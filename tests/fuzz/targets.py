@@ -21,12 +21,13 @@ from engine.inputs import Configuration, Steps
 from exporters.live_logs import LiveLogs
 from exporters.pages.render import render_summary
 from exporters.summary import summarize
-from loopsight import configure
-from loopsight.faults import Faults
-from loopsight.pipeline import Pipeline
-from loopsight.prices import Pricer
-from loopsight.rebuild import rebuild
-from loopsight.settings import Reporting, UsageError
+from loopsight.cli.report import rebuild
+from loopsight.config import configure
+from loopsight.config.settings import Reporting, UsageError
+from loopsight.runtime.analysis import Analysis
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.pipeline import Pipeline
+from loopsight.runtime.prices import Pricer
 from otel_receiver.decode import DecodeError
 from otel_receiver.files import InputError, Watcher, read_files
 from otel_receiver.receiver import Receiver
@@ -71,10 +72,10 @@ def _service(configuration=None, names=None, pricer=_PRICER, *, live=True):
     configuration = configuration or Configuration(seeds.JUMPY)
     engine, timeline = Engine(configuration.rule_book(), configuration.limits), _CheckedTimeline()
     pipeline = Pipeline(engine, configuration, timeline, pricer, Faults())
-    pipeline.exporters.append(LiveLogs(engine, "fuzz", timeline, None, 0))
+    pipeline.exporters.append(LiveLogs(engine, "fuzz", timeline.note, str.encode))
     receiver = Receiver(pipeline.consume, names or AttributeNames(), live=live)
     service = SimpleNamespace(pipeline=pipeline, receiver=receiver, now=T0 + 9)
-    with _faults_raised(), patch("loopsight.pipeline.time", lambda: service.now):
+    with _faults_raised(), patch("loopsight.runtime.pipeline.time", lambda: service.now):
         yield service
         assert_balanced(service)
         service.now += 100
@@ -106,7 +107,8 @@ def _otlp(encoding):
 def _files(data, folder):
     (folder / "s.jsonl").write_bytes(data)
     with _service(live=False) as service, suppress(InputError):
-        read_files([folder / "s.jsonl"], service.receiver, lambda _: None, lambda *_: None)
+        on_line = Analysis(Configuration(seeds.JUMPY), _PRICER, Faults()).read_timeline_line
+        read_files([folder / "s.jsonl"], service.receiver, on_line, lambda _: None, lambda *_: None)
     with _service() as service:
         Watcher([folder], service.receiver.add_steps).poll(T0)
 

@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.wire import chat, export, field, span
 from engine.steps import ModelCall
-from loopsight import configure
-from loopsight.rebuild import rebuild
-from loopsight.settings import Reporting, UsageError
+from loopsight.cli.report import rebuild
+from loopsight.config import configure
+from loopsight.config.settings import Reporting, UsageError
 from otel_receiver.stored_steps import decode_steps
 from tests.fuzz import seeds
 from tests.inputs.builders import T0, Sink, chat_span, jsonl, traces
@@ -51,7 +51,7 @@ def test_breadcrumbs_that_are_not_labels_are_dropped():
     [
         ("tick", {"now": 1e300}),
         ("steps", {"now": T0, "steps": [seeds.steps()[0] | {"time": 1e300}]}),
-        ("settings", {"now": T0, "configuration": {"agents": {"a": {"no_such_setting": 1}}}}),
+        ("settings", {"now": T0, "configuration": {"agents": 7}}),
     ],
 )
 def test_report_skips_a_line_that_is_out_of_range(tmp_path, capsys, event, data):

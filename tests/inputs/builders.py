@@ -3,7 +3,10 @@
 import json
 from datetime import UTC, datetime
 
+from engine.inputs import Configuration
 from engine.steps import ModelCall
+from loopsight.runtime.analysis import Analysis
+from loopsight.runtime.prices import Pricer
 from otel_receiver.files import read_files
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
@@ -33,7 +36,10 @@ class Sink:
 
 def analyze(*paths):
     sink = Sink(live=False)
-    read_files(paths, sink.receiver, sink.skipped.append, lambda *progress: sink.progress.append(progress))
+    analysis = Analysis(Configuration(), Pricer({}), None)
+    analysis.replay.add = lambda record: sink.steps.extend(getattr(record, "steps", ()))
+    on_line = analysis.read_timeline_line
+    read_files(paths, sink.receiver, on_line, sink.skipped.append, lambda *progress: sink.progress.append(progress))
     return sink
 
 

@@ -41,7 +41,7 @@ SAMPLES = {
     "claude": [claude_user(0, "Go"), *claude_lap(1), claude_reply(2, "m", tool_use("t", "Agent", prompt="Look"))],
     "openclaw": [{"type": "session", "id": "s"}, claw(0, "user", "Go"), *claw_lap(1, "sessions_spawn", task="Look")],
     "jaeger": [{"data": [{"traceID": "a", "spans": [JAEGER_SPAN], "processes": {}}]}],
-    "timeline": [{"ts": 1, "event": "steps", "data": {"steps": [STEP]}}],
+    "timeline": [{"ts": 1, "event": "steps", "data": {"now": T0, "steps": [STEP]}}],
 }
 
 

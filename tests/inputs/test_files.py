@@ -90,7 +90,7 @@ def test_a_truncated_gzip_keeps_what_came_before(file):
         (b"PK\x03\x04", "zip"),
         (b"\x1f\x8b\x08", "gzip"),
         (b'{"data": null, "total": 0, "errors": [{"code": 404}]}', "holds no trace"),
-        (b'{"ts": 1, "event": "session_start", "data": {"format_version": 2}}', "format 2 needs a newer"),
+        (b'{"ts": 1, "event": "session_start", "data": {"format_version": 3}}', "format 3 needs a newer"),
         (b'{"ts": 1, "event": "session_start", "data": {}}', "no format version"),
     ],
 )

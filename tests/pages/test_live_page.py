@@ -5,7 +5,7 @@ import sys
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from loopsight import live_page
+from loopsight.http import live_page
 from tests.pages.markup import Page, live
 from tests.pages.scenes import Scene, healthy, troubled
 

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from exporters.otel.forward import Forwarder
-from loopsight import console, listeners
-from loopsight.service import Service, calm_garbage_collector
-from loopsight.settings import Settings, UsageError
-from loopsight.slow_headers import refuse_slow_headers
-from loopsight.web_app import make_app, route_ingest_first
+from loopsight.config.settings import Settings, UsageError
+from loopsight.http import listeners
+from loopsight.http.slow_headers import refuse_slow_headers
+from loopsight.http.web_app import make_app, route_ingest_first
+from loopsight.runtime import console
+from loopsight.runtime.service import Service, calm_garbage_collector
 from otel_receiver.intake import Forward
 
 DRAIN_SECONDS = 2.0

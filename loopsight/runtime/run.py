@@ -11,19 +11,23 @@ from typing import Any
 from msgspec import structs
 
 from engine.core import Engine
-from engine.inputs import FORMAT_VERSION, Configuration, Configure
+from engine.inputs import Configure
 from engine.steps import Step
-from exporters import checkpoints
-from exporters.disk import DiskHealth, LineFile
+from exporters.atomic import set_aside
 from exporters.live_logs import LiveLogs
 from exporters.reports import write_reports
-from exporters.run_folder import RunFolder
 from exporters.summary_types import Summary
-from exporters.timeline import FormatError, Header, Timeline, latest_steps
-from loopsight.faults import Faults
-from loopsight.pipeline import Pipeline
-from loopsight.prices import Pricer
-from loopsight.settings import Settings, UsageError
+from loopsight.config.settings import Settings, UsageError
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.pipeline import Pipeline
+from loopsight.runtime.prices import Pricer
+from loopsight.storage import checkpoint
+from loopsight.storage.disk import DiskHealth, LineFile
+from loopsight.storage.replay import Replay
+from loopsight.storage.restore import restore
+from loopsight.storage.run_folder import RunFolder
+from loopsight.storage.timeline import Header, Timeline, latest_steps
+from loopsight.storage.versions import FORMAT_VERSION, FormatError
 
 CHECKPOINT_SECONDS = 60.0
 RETRY_SECONDS = 5.0
@@ -40,6 +44,8 @@ class Run:
         self.disk = DiskHealth()
         self.session_id = token_hex(8)
         self.folder: RunFolder | None = None
+        self.last_entry = 0
+        """The latest entry of the intake journal whose steps the restored run has."""
         self.watched: dict[str, tuple[int, int]] = {}
         self.earlier_coverage: list[dict[str, Any]] = []
         self.recent_steps: Iterable[Step] = ()
@@ -58,9 +64,8 @@ class Run:
             except FormatError as error:
                 raise UsageError(f"{error}, or start a new run with --fresh") from None
         self.pipeline = Pipeline(self.engine, self._configuration, self._timeline, pricer, faults)
-        self.logs = LiveLogs(
-            self.engine, self.session_id, self._timeline, self._alert_log, self._cap // ALERT_LOG_SHARE
-        )
+        self.pipeline.last_entry = self.last_entry
+        self.logs = LiveLogs(self.engine, self.session_id, self._note, self._log_alert)
         self._saved_at, self._saved_bytes, self._checkpoint_size = 0.0, 0, 0
         self._synced_bytes = self._saved_errors = 0
         self._reporting = asyncio.Lock()
@@ -101,7 +106,7 @@ class Run:
             return
         self._saved_at, self._saved_bytes, self._saved_errors = time(), self._timeline.written, self.disk.errors
         configuration, position = self.pipeline.configuration, self._timeline.position
-        head = checkpoints.Head(
+        head = checkpoint.Head(
             FORMAT_VERSION,
             self.session_id,
             configuration,
@@ -110,12 +115,13 @@ class Run:
             watched,
             coverage,
             self._timeline.header.reporting,
+            self.pipeline.last_entry,
         )
         try:
-            self._checkpoint_size = await checkpoints.save(self.folder.path, self.engine, head)
-            self.disk.worked(checkpoints.NAME)
+            self._checkpoint_size = await checkpoint.save(self.folder.path, self.engine, head)
+            self.disk.worked(checkpoint.NAME)
         except OSError as error:
-            self.disk.failed(checkpoints.NAME, error)
+            self.disk.failed(checkpoint.NAME, error)
 
     async def write_reports(self, summary: Summary) -> bool:
         if not self.folder or self._settings.output.no_report:
@@ -142,13 +148,25 @@ class Run:
             self._alert_log.close()
             self.folder.release()
 
+    def _note(self, now: float, level: str, event: str, data: object) -> None:
+        if self._timeline:
+            self._timeline.note(now, level, event, data)
+
+    def _log_alert(self, line: str) -> None:
+        if log := self._alert_log:
+            if log.size > self._cap // ALERT_LOG_SHARE:
+                log.rotate(log.path.with_suffix(".log.1"))
+            log.append(f"{line}\n".encode(errors="replace"))
+
     def _open(self, faults: Faults, resumable: bool) -> None:
         log_dir = Path(self._settings.output.log_dir).expanduser()
         folder = RunFolder.take_up(log_dir) if resumable and not self._settings.serving.fresh else None
-        if folder and (restored := checkpoints.restore(folder.path, faults)):
-            self._carry_on(restored)
-            self.recent_steps = latest_steps(folder.path)
-            _log.info("Carrying on with %s: %d conversations", folder.path.name, len(self.engine.store.open))
+        if folder and (restored := restore(folder.path, faults)):
+            self._carry_on(restored, folder.path)
+        elif folder:
+            _log.warning("Nothing in %s can be read, so it is left as it is and a new run begins.", folder.path)
+            folder.release()
+            folder = None
         self.folder = folder = folder or RunFolder.create(log_dir, resumable=resumable)
         header = Header(
             FORMAT_VERSION,
@@ -166,14 +184,16 @@ class Run:
         except OSError as error:
             self.disk.failed("latest", error)
 
-    def _carry_on(self, restored: checkpoints.Restored) -> None:
-        self.engine, self.session_id = restored.engine, restored.head.session_id
-        self.watched, self.earlier_coverage = restored.head.watched, restored.head.coverage
-        self._configuration = _with_changes_kept(self._configuration, restored.head.configuration)
-        Configure(time(), self._configuration).apply(self.engine)
-
-
-def _with_changes_kept(new: Configuration, old: Configuration) -> Configuration:
-    """A change made through the API outlives a restart, unless that setting was configured anew."""
-    kept = {name: value for name, value in old.changed.items() if getattr(new.rules, name) == getattr(old.rules, name)}
-    return structs.replace(new, changed=kept)
+    def _carry_on(self, restored: Replay, folder: Path) -> None:
+        head = restored.head
+        if restored.checkpoint_unreadable:
+            kept = set_aside(folder / checkpoint.NAME)
+            _log.warning("The checkpoint cannot be read. It is kept as %s, and the timeline was replayed.", kept)
+        if not restored.whole:
+            _log.warning("The start of the timeline was rotated away, so earlier incidents and stops are missing.")
+        self.engine, self.session_id, self.last_entry = restored.engine, head.session_id, head.last_entry
+        self.watched, self.earlier_coverage = head.watched, head.coverage
+        self.recent_steps = latest_steps(folder)
+        self._configuration = self._configuration.with_changes_of(head.configuration)
+        self.engine.apply(Configure(time(), self._configuration))
+        _log.info("Carrying on with %s: %d conversations", folder.name, len(self.engine.store.open))

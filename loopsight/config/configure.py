@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, ValidationError, convert, structs
 
 from engine.rules import Rules
 from exporters.text import printable
-from loopsight.settings import Settings, Tables, UsageError
+from loopsight.config.settings import Settings, Tables, UsageError
 
 PREFIXES = ("LOOPSIGHT_", "AGENTSONAR_")
 SECTIONS: dict[str, type[Struct]] = {
@@ -160,7 +160,7 @@ def _variable(option: Option, environment: Mapping[str, str]) -> str | None:
 
 
 def _read_file(path: Path) -> tuple[dict[str, object], Tables]:
-    from loopsight.yaml_file import read_mapping  # PyYAML is slow to import, and most runs have no file.
+    from loopsight.config.yaml_file import read_mapping  # PyYAML is slow to import, and most runs have no file.
 
     document = read_mapping(path)
     tables = {key: document.pop(key) or {} for key in Tables.__struct_fields__ if key in document}

@@ -17,10 +17,10 @@ from compat_http.sidecar_routes import SidecarRoutes
 from exporters.otel.exporter import OtelExporter
 from exporters.summary import summarize
 from exporters.summary_types import Summary
-from loopsight.faults import Faults
-from loopsight.prices import Pricer
-from loopsight.run import Run
-from loopsight.settings import Settings, UsageError
+from loopsight.config.settings import Settings, UsageError
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.prices import Pricer
+from loopsight.runtime.run import Run
 from otel_receiver.coverage import MAX_SERVICES
 from otel_receiver.receiver import Receiver
 
@@ -159,9 +159,11 @@ class Service:
         """Each part is done even if an earlier one fails."""
         with self.faults.isolating("receiver"):
             self.receiver.flush()
+        with self.faults.isolating("shutdown"):
+            await self._checkpoint()
         with self.faults.isolating("engine"):
             self.run.pipeline.finish()
-        parts = [self._checkpoint, self._final_report]
+        parts: list[Callable[[], Awaitable[None]]] = [self._final_report]
         parts += [partial(exporter.shutdown, EXPORT_DEADLINE) for exporter in self.run.pipeline.exporters]
         for outcome in await asyncio.gather(*(part() for part in parts), return_exceptions=True):
             if isinstance(outcome, Exception):

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec import structs
 
-from exporters.checkpoints import restore
 from exporters.reports import write_reports
-from exporters.run_folder import ROOT
 from exporters.summary import summarize
-from exporters.timeline import FormatError
-from loopsight.faults import Faults
-from loopsight.settings import Reporting, UsageError
+from loopsight.config.settings import Reporting, UsageError
+from loopsight.runtime.faults import Faults
+from loopsight.storage.restore import restore
+from loopsight.storage.run_folder import ROOT
+from loopsight.storage.versions import FormatError
 
 
 def rebuild(path: Path, reporting: Reporting) -> None:
@@ -21,11 +21,15 @@ def rebuild(path: Path, reporting: Reporting) -> None:
         restored = restore(folder, Faults())
         if restored is None:
             raise UsageError(f"{folder} holds no timeline.jsonl that opens with loopsight's session_start line")
-        if restored.torn_lines:
-            print(f"loopsight: skipped {restored.torn_lines} unfinished or damaged timeline line(s)", file=sys.stderr)
+        if restored.damaged_lines:
+            print(
+                f"loopsight: skipped {restored.damaged_lines} unfinished or damaged timeline line(s)", file=sys.stderr
+            )
+        if restored.checkpoint_unreadable:
+            print("loopsight: the checkpoint cannot be read, so the timeline was replayed", file=sys.stderr)
         if not restored.whole:
             print("loopsight: there is no checkpoint, and the start of the timeline was rotated away", file=sys.stderr)
-        restored.engine.finish(restored.head.now)
+        restored.finish()
         summary = asyncio.run(summarize(restored.engine, restored.head.now, restored.head.session_id))
         summary.coverage = restored.head.coverage
         given = {

@@ -8,7 +8,7 @@ from compat_http.problem import conflict, problem
 from compat_http.wire import name_from, read_object, refusal, reply
 from engine.shared_incidents import ALL_CONVERSATIONS
 from engine.steps import DEFAULT_CONVERSATION
-from loopsight.pipeline import Pipeline
+from loopsight.runtime.pipeline import Pipeline
 
 MAX_IDS = 1000
 

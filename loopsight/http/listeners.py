@@ -6,8 +6,8 @@ import socket
 import ssl
 from pathlib import Path
 
-from loopsight.access import is_loopback
-from loopsight.settings import Listening, UsageError
+from loopsight.config.settings import Listening, UsageError
+from loopsight.http.access import is_loopback
 
 BACKLOG = 4096
 BESIDE_A_COLLECTOR = "loopsight serve --otlp-grpc-port 14317 --otlp-http-port 14318"

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from aiohttp import hdrs, web
 
 from compat_http.wire import refusal
-from loopsight.settings import Listening
+from loopsight.config.settings import Listening
 from otel_receiver.intake import bears_token
 
 INTAKE_PATHS = frozenset(("/ingest", "/trace", "/v1/traces", "/v1/logs", "/v1/metrics"))

@@ -15,10 +15,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import use_span
 from opentelemetry.util.types import AttributeValue
 
-from loopsight import console
-from loopsight.server import started
-from loopsight.settings import Listening, Serving, Settings, UsageError
-from loopsight.terminal import print_summary
+from loopsight.cli.terminal import print_summary
+from loopsight.config.settings import Listening, Serving, Settings, UsageError
+from loopsight.http.server import started
+from loopsight.runtime import console
 
 LAPS = 18
 MODEL_SECONDS = 4.0

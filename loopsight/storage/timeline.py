@@ -6,13 +6,16 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from time import gmtime, strftime
+from typing import Any
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Raw, Struct, convert, json
 
-from engine.inputs import INPUTS, Configuration, Configure, Input, Line, Steps, Version
+from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
 from engine.step_checks import clip_and_check
 from engine.steps import MAX_TIME, Step
-from exporters.disk import DiskHealth, LineFile
+from loopsight.storage.disk import DiskHealth, LineFile
+from loopsight.storage.stored_settings import configuration_of
+from loopsight.storage.versions import FormatError, check_version
 
 CURRENT = "timeline.jsonl"
 PARTS_PER_CAP = 8
@@ -22,23 +25,30 @@ Position = tuple[int, int]
 """A part's number, and an offset in it."""
 
 _PART = re.compile(r"timeline-(\d+)\.jsonl")
-_EVENTS = {kind: name.encode() for name, kind in INPUTS.items()}
+_START = "session_start"
+_INPUTS: dict[str, type[Input]] = {"steps": Steps, "tick": Tick, "stop": Stop, "settings": Configure, "finish": Finish}
+_EVENTS = {kind: name.encode() for name, kind in _INPUTS.items()}
 _encode = json.Encoder().encode
 
 
-class FormatError(ValueError):
-    """A run's files are not ones that this version can open."""
+class DamagedLine(ValueError):
+    """A crash or a full disk left it unfinished, or it holds what loopsight never writes."""
+
+
+class _Line(Struct):
+    event: str
+    data: Raw = Raw(b"{}")
 
 
 class Header(Struct):
     """The first line of each part, so that any of them can be read alone."""
 
     format_version: int
-    session_id: str
-    framework: str
-    agents: list[str]
-    part: int
-    configuration: Configuration
+    session_id: str = ""
+    framework: str = ""
+    agents: list[str] = []
+    part: int = 1
+    configuration: Configuration = Configuration()
     reporting: dict[str, str] = {}
     """The settings that a rebuilt report should have too."""
 
@@ -53,7 +63,7 @@ class Timeline:
         self._part_bytes = cap_bytes // PARTS_PER_CAP
         self.file = LineFile(folder / CURRENT, health)
         header.part = max(_rotated(folder), default=0) + 1
-        self.note(now, "INFO", "session_start", header)
+        self.note(now, "INFO", _START, header)
 
     @property
     def position(self) -> Position:
@@ -82,7 +92,7 @@ class Timeline:
         if not self.file.rotate(self._folder / f"timeline-{self.header.part:06d}.jsonl"):
             return
         self.header.part += 1
-        self.note(now, "INFO", "session_start", self.header)
+        self.note(now, "INFO", _START, self.header)
         room = self._cap - self._part_bytes
         for _, path in sorted(_rotated(self._folder).items(), reverse=True):
             with suppress(OSError):
@@ -100,23 +110,43 @@ def parts(folder: Path) -> dict[int, Path]:
     return found
 
 
-def read(folder: Path, start: Position) -> Iterator[Header | Input | None]:
-    """What was recorded from `start` on. None stands for a line that a crash or a full disk left unfinished."""
+def read(folder: Path, start: Position) -> Iterator[Header | Input | DamagedLine]:
+    """What was recorded from `start` on."""
     for number, path in parts(folder).items():
         if number >= start[0]:
             with path.open("rb") as file:
                 file.seek(start[1] if number == start[0] else 0)
-                for text in file:
+                for text in filter(bytes.strip, file):
                     try:
-                        line = json.decode(text, type=Line)
-                        if line.event == "session_start":
-                            check_version(json.decode(line.data, type=Version), path)
-                            yield _sound(json.decode(line.data, type=Header))
-                        elif line.event in INPUTS:
-                            yield _sound(json.decode(line.data, type=INPUTS[line.event]))
-                    except (DecodeError, UnicodeError, RecursionError):
-                        if text.strip():
-                            yield None
+                        if record := parse_line(text):
+                            yield record
+                    except DamagedLine as damage:
+                        yield damage
+                    except FormatError as error:
+                        raise FormatError(f"{path}: {error}") from None
+
+
+def parse_line(text: bytes) -> Header | Input | None:
+    """None for a line that tells what came of the inputs. Raises DamagedLine or FormatError."""
+    try:
+        line = json.decode(text, type=_Line)
+        if line.event == _START:
+            fields = json.decode(line.data, type=dict[str, Any])
+            check_version(fields.get("format_version"))
+            return convert(_with_configuration(fields), Header)
+        kind = _INPUTS.get(line.event)
+        if kind is None:
+            return None
+        if kind is Configure:
+            record: Input = convert(_with_configuration(json.decode(line.data, type=dict[str, Any])), Configure)
+        else:
+            record = json.decode(line.data, type=kind)
+    except (DecodeError, UnicodeError, RecursionError) as error:
+        raise DamagedLine(str(error)) from None
+    steps = record.steps if isinstance(record, Steps | Finish) else ()
+    if not (0 <= record.now < MAX_TIME and all(map(clip_and_check, steps))):
+        raise DamagedLine("a time, an id or a count is out of range")
+    return record
 
 
 def latest_steps(folder: Path) -> list[Step]:
@@ -129,20 +159,8 @@ def latest_steps(folder: Path) -> list[Step]:
     return [step for record in read(folder, start) if isinstance(record, Steps) for step in record.steps]
 
 
-def check_version(version: Version, path: Path) -> None:
-    if objection := version.objection():
-        raise FormatError(f"{path}: {objection}")
-
-
-def _sound(record: Header | Input) -> Header | Input | None:
-    """None, or ValidationError, for a line that is JSON but holds what loopsight never writes."""
-    if isinstance(record, Header | Configure):
-        configuration = record.configuration
-        for values in (configuration.changed, *configuration.services.values(), *configuration.agents.values()):
-            configuration.rules.changed(values)
-    if isinstance(record, Steps) and not all(map(clip_and_check, record.steps)):
-        return None
-    return record if isinstance(record, Header) or 0 <= record.now < MAX_TIME else None
+def _with_configuration(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"configuration": configuration_of(fields.get("configuration", {}))}
 
 
 def _rotated(folder: Path) -> dict[int, Path]:

@@ -11,11 +11,11 @@ from msgspec import json, structs
 
 from compat_http.velocity_routes import velocity_routes
 from compat_http.wire import refusal, reply
-from loopsight.access import Gate
-from loopsight.breaker_api import breaker_routes
-from loopsight.live_page import LivePage
-from loopsight.service import Service
-from loopsight.slow_headers import HEARD
+from loopsight.http.access import Gate
+from loopsight.http.breaker_api import breaker_routes
+from loopsight.http.live_page import LivePage
+from loopsight.http.slow_headers import HEARD
+from loopsight.runtime.service import Service
 from otel_receiver.http import hang_up_if_unread, otlp_routes
 from otel_receiver.intake import Forward
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from loopsight.settings import UsageError
+from loopsight.config.settings import UsageError
 
 
 class _Loader(yaml.SafeLoader):

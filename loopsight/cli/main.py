@@ -11,8 +11,8 @@ from typing import NoReturn
 from msgspec import Struct
 
 from exporters.text import printable
-from loopsight import configure
-from loopsight.settings import Settings, UsageError
+from loopsight.config import configure
+from loopsight.config.settings import Settings, UsageError
 
 _DETECTION = ("rules", "limits")
 _SERVICE = ("output", "reporting", *_DETECTION, "otel", "notify", "stop_hook")
@@ -29,27 +29,27 @@ class Command(Struct):
 
 
 def _serve(arguments: argparse.Namespace, settings: Settings) -> int:
-    from loopsight.server import run_loop, serve
+    from loopsight.http.server import run_loop, serve
 
     run_loop(serve(settings, shared=arguments.command == "serve"))
     return 0
 
 
 def _analyze(arguments: argparse.Namespace, settings: Settings) -> int:
-    from loopsight.analyze import analyze
+    from loopsight.cli.analyze import analyze
 
     return analyze(arguments.files, settings, as_json=arguments.json, html=arguments.html)
 
 
 def _report(arguments: argparse.Namespace, settings: Settings) -> int:
-    from loopsight.rebuild import rebuild
+    from loopsight.cli.report import rebuild
 
     rebuild(arguments.run_dir, settings.reporting)
     return 0
 
 
 def _demo(arguments: argparse.Namespace, settings: Settings) -> int:
-    from loopsight.demo import demo
+    from loopsight.cli.demo import demo
 
     asyncio.run(demo(settings))
     return 0

@@ -9,7 +9,7 @@ from engine.rules import Count, Limits, Rules, about
 from exporters.notify.settings import NotifySettings
 from exporters.otel.settings import OtelSettings
 from exporters.stop_hook import StopHookSettings
-from loopsight.prices import Price
+from loopsight.runtime.prices import Price
 from otel_receiver.spans.names import AttributeNames
 
 Port = Annotated[int, Meta(ge=0, le=65535)]

@@ -1,0 +1,1 @@
+"""The listeners, and the routes that are the service's own."""

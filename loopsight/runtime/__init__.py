@@ -1,0 +1,1 @@
+"""The wiring of inputs, engine, storage and exporters into a running service."""

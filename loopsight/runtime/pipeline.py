@@ -1,0 +1,84 @@
+"""The one path of every input: priced, recorded, judged, and its changes passed to the exporters."""
+
+from collections.abc import Mapping, Sequence
+from time import time
+from typing import Any
+
+from msgspec import structs
+
+from engine.core import Engine
+from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
+from engine.steps import Step
+from exporters.protocol import Exporter
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.prices import Pricer
+from loopsight.storage.timeline import Timeline
+
+
+class Pipeline:
+    def __init__(
+        self, engine: Engine, configuration: Configuration, timeline: Timeline | None, pricer: Pricer, faults: Faults
+    ) -> None:
+        self.engine = engine
+        self.configuration = configuration
+        self.exporters: list[Exporter] = []
+        self.last_entry = 0
+        """The latest entry of the intake journal whose steps are in the timeline."""
+        self._timeline = timeline
+        self._pricer = pricer
+        self._faults = faults
+
+    def consume(self, steps: Sequence[Step], entry: int = 0) -> None:
+        """`entry` is the number of the intake journal's entry that gave the steps."""
+        # A service without a timeline is one that was disabled.
+        if self._timeline:
+            self._admit(steps)
+            self.last_entry = entry or self.last_entry
+            self._apply(Steps(time(), steps, entry))
+
+    def tick(self) -> None:
+        tick = Tick(time())
+        # Most ticks change nothing, and those need not be recorded.
+        if self.engine.apply(tick) and self._timeline:
+            self._timeline.record(tick)
+        self._publish()
+
+    def finish(self, waiting_steps: Sequence[Step] = ()) -> None:
+        """The ending is provisional: a restart goes on from the moment before it."""
+        if self._timeline:
+            self._admit(waiting_steps)
+            self._apply(Finish(time(), waiting_steps))
+
+    def set_stopped(self, id: str | None, stopped: bool, service: str | None = None) -> None:
+        self._apply(Stop(time(), id, stopped, service))
+
+    def change_rules(self, values: Mapping[str, Any]) -> None:
+        rules = self.engine.rules.general.changed(values)
+        changed = self.configuration.changed | {name: getattr(rules, name) for name in values}
+        self.configuration = structs.replace(self.configuration, changed=changed)
+        self._apply(Configure(time(), self.configuration))
+        if self._timeline:
+            self._timeline.header.configuration = self.configuration
+
+    def _admit(self, steps: Sequence[Step]) -> None:
+        try:
+            self._pricer.price(steps)
+        except Exception as error:  # noqa: BLE001 - an unpriced step is better than a lost one
+            self._faults("prices", error)
+        for exporter in self.exporters:
+            try:
+                exporter.stepped(steps)
+            except Exception as error:  # noqa: BLE001 - one exporter must not cost the others
+                self._faults(type(exporter).__name__, error)
+
+    def _apply(self, input: Input) -> None:
+        if self._timeline:
+            self._timeline.record(input)
+        self.engine.apply(input)
+        self._publish()
+
+    def _publish(self) -> None:
+        if changes := self.engine.take_changes():
+            for exporter in self.exporters:
+                with self._faults.isolating(type(exporter).__name__):
+                    exporter.changed(changes)

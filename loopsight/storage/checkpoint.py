@@ -1,0 +1,73 @@
+"""A run's checkpoint: the engine's state, so that a restart need not replay the whole timeline."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from msgspec import DecodeError, Struct, convert, msgpack
+
+from engine import checkpoint
+from engine.core import Engine
+from engine.inputs import Configuration
+from engine.judge import OnFault
+from exporters.atomic import replacing
+from loopsight.storage.stored_settings import configuration_of
+from loopsight.storage.timeline import Position
+from loopsight.storage.versions import FORMAT_VERSION, FormatError, check_version
+
+NAME = "checkpoint.msgpack"
+RECORDS_PER_SLICE = 100
+_LENGTH_BYTES = 4
+
+
+class Head(Struct):
+    format_version: int = FORMAT_VERSION
+    session_id: str = ""
+    configuration: Configuration = Configuration()
+    position: Position = (0, 0)
+    now: float = 0.0
+    watched: dict[str, tuple[int, int]] = {}
+    """How far each followed transcript has been read."""
+    coverage: list[dict[str, Any]] = []
+    reporting: dict[str, str] = {}
+    last_entry: int = 0
+    """The latest entry of the intake journal whose steps the engine has."""
+
+
+class DamagedCheckpoint(ValueError):
+    pass
+
+
+async def save(folder: Path, engine: Engine, head: Head) -> int:
+    """Returns the size. Intake goes on meanwhile."""
+    records = chain([msgpack.encode(head)], checkpoint.dump(engine))
+    with replacing(folder / NAME) as file:
+        while some := list(islice(records, RECORDS_PER_SLICE)):
+            file.writelines(len(record).to_bytes(_LENGTH_BYTES) + record for record in some)
+            await asyncio.sleep(0)
+        file.flush()
+        await asyncio.to_thread(os.fsync, file.fileno())
+        return file.tell()
+
+
+def load(path: Path, on_fault: OnFault) -> tuple[Engine, Head]:
+    """Raises DamagedCheckpoint, FormatError or OSError."""
+    with path.open("rb") as file:
+        try:
+            records = _records(file)
+            fields = msgpack.decode(next(records), type=dict[str, Any])
+            check_version(fields["format_version"])
+            head = convert(fields | {"configuration": configuration_of(fields.get("configuration", {}))}, Head)
+            return checkpoint.load(records, head.configuration.rule_book(), head.configuration.limits, on_fault), head
+        except FormatError as error:
+            raise FormatError(f"{path}: {error}") from None
+        except (DecodeError, UnicodeError, StopIteration, KeyError) as error:
+            raise DamagedCheckpoint(str(error)) from None
+
+
+def _records(file: BinaryIO) -> Iterator[bytes]:
+    while length := file.read(_LENGTH_BYTES):
+        yield file.read(int.from_bytes(length))

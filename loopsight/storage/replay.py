@@ -1,0 +1,47 @@
+"""Applies recorded inputs to an engine as the service applied them. A restart, `report` and `analyze` all use it."""
+
+from engine.core import Engine
+from engine.inputs import Configuration, Configure, Finish, Input, Steps
+from loopsight.storage.checkpoint import Head
+from loopsight.storage.timeline import Header
+
+
+class Replay:
+    def __init__(self, engine: Engine, head: Head, *, instead: Configuration | None = None) -> None:
+        """With `instead`, the inputs are judged under those settings and not under the recorded ones."""
+        self.engine = engine
+        self.head = head
+        """As it stands after the latest record."""
+        self.damaged_lines = 0
+        self.checkpoint_unreadable = False
+        self.whole = True
+        """False if the start of the timeline was rotated away and no checkpoint stands in for it."""
+        self._instead = instead
+        self._ending: Finish | None = None
+
+    def add(self, record: Header | Input) -> None:
+        if isinstance(record, Header):
+            # A run that was carried on got its waiting steps back from the intake journal.
+            if self._ending and record.session_id != self.head.session_id:
+                self._apply(self._ending)
+            self._ending, self.head.session_id, self.head.reporting = None, record.session_id, record.reporting
+            record = Configure(self.head.now, record.configuration)
+        if isinstance(record, Finish):
+            self._ending = record
+        elif isinstance(record, Configure):
+            recorded = record.configuration
+            self.head.configuration = self._instead.with_changes_of(recorded) if self._instead else recorded
+            self._apply(Configure(record.now, self.head.configuration))
+        else:
+            self._apply(record)
+
+    def finish(self) -> None:
+        """End the run as its service did, or would have. A restart leaves this out."""
+        self._apply(self._ending or Finish(self.head.now))
+
+    def _apply(self, input: Input) -> None:
+        self.engine.apply(input)
+        self.engine.take_changes()
+        self.head.now = input.now
+        if isinstance(input, Steps) and input.entry:
+            self.head.last_entry = input.entry

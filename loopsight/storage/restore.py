@@ -1,0 +1,34 @@
+"""Rebuilds a run from its folder: the checkpoint, then the rest of the timeline. It writes nothing."""
+
+from pathlib import Path
+
+from engine.core import Engine
+from engine.judge import OnFault
+from loopsight.storage import checkpoint, timeline
+from loopsight.storage.checkpoint import DamagedCheckpoint, Head
+from loopsight.storage.replay import Replay
+from loopsight.storage.timeline import DamagedLine, Header
+
+
+def restore(folder: Path, on_fault: OnFault) -> Replay | None:
+    """None if the folder holds no run that can be read. Raises FormatError for a run of a later version."""
+    replay, unreadable, damaged = None, False, 0
+    try:
+        replay = Replay(*checkpoint.load(folder / checkpoint.NAME, on_fault))
+    except FileNotFoundError:
+        pass
+    except DamagedCheckpoint:
+        unreadable = True
+    for record in timeline.read(folder, replay.head.position if replay else (0, 0)):
+        if isinstance(record, DamagedLine):
+            damaged += 1
+            continue
+        if replay is None and isinstance(record, Header):
+            configuration = record.configuration
+            replay = Replay(Engine(configuration.rule_book(), configuration.limits, on_fault), Head())
+            replay.whole = record.part == 1
+        if replay:
+            replay.add(record)
+    if replay:
+        replay.damaged_lines, replay.checkpoint_unreadable = damaged, unreadable
+    return replay
