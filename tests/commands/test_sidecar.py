@@ -27,7 +27,7 @@ def test_a_signal_writes_the_reports(number):
             "session ended (15 delegations, 1 alerts)",
         ]
         events = [json.loads(line)["event"] for line in (sidecar.run_dir / "timeline.jsonl").read_text().splitlines()]
-        assert [event for event in events if event not in ("steps", "tick")] == [
+        assert [event for event in events if event not in ("steps", "tick", "finish")] == [
             "session_start",
             "cycle_detected",
             "alert",

@@ -65,7 +65,7 @@ def test_tabs_share_a_rendering_until_one_of_them_clicks(monkeypatch):
 
 
 def test_templates_and_layout_are_not_imported_at_start():
-    code = "import sys, loopsight.live_page; print({'jinja2', 'networkx'} & set(sys.modules))"
+    code = "import sys, loopsight.http.live_page; print({'jinja2', 'networkx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
