@@ -156,7 +156,12 @@ async def _run(settings: StopHookSettings, details: Details) -> None:
     except (OSError, ValueError) as error:
         raise DeliveryError(f"could not be started: {getattr(error, 'strerror', None) or error}") from None
     try:
-        await asyncio.wait_for(process.communicate(f"{json.dumps(details)}\n".encode()), settings.stop_command_timeout)
+        assert process.stdin
+        # A quick command may have ended already, and then uvloop refuses the write.
+        with suppress(RuntimeError):
+            process.stdin.write(f"{json.dumps(details)}\n".encode())
+        process.stdin.close()
+        await asyncio.wait_for(process.wait(), settings.stop_command_timeout)
     except TimeoutError:
         raise DeliveryError(f"killed after {settings.stop_command_timeout:g} s") from None
     finally:

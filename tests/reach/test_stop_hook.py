@@ -1,13 +1,16 @@
+import asyncio
 import json
 import sys
 from contextlib import asynccontextmanager
 
 import pytest
+import uvloop
 from aiohttp import web
 
 from exporters import stop_hook
 from exporters.stop_hook import StopHook, StopHookSettings
 from tests.reach.rig import TRACE, Fleet, until
+from tests.service import PATIENCE
 
 pytestmark = pytest.mark.anyio
 
@@ -19,7 +22,7 @@ json.dump([sys.argv[2:], variables, json.load(sys.stdin)], open(sys.argv[1], "w"
 
 
 @asynccontextmanager
-async def hooked(fleet, deadline=20, **settings):
+async def hooked(fleet, deadline=PATIENCE, **settings):
     fleet.exporter = StopHook(StopHookSettings(**settings), session_id="run-1")
     await fleet.exporter.start()
     try:
@@ -58,13 +61,12 @@ async def test_a_stop_by_hand_without_an_alert_names_the_latest_trace(inbox):
 
 async def test_a_resume_withdraws_a_stop_that_was_not_yet_delivered(inbox):
     fleet = Fleet()
-    inbox.answers.append(web.Response(status=503, headers={"Retry-After": "0.3"}))
-    async with hooked(fleet, stop_webhook_url=inbox.url):
+    inbox.answers.append(lambda: fleet.resume() or web.Response(status=503))
+    async with hooked(fleet, stop_webhook_url=inbox.url) as hook:
         fleet.spend()
         fleet.stop()
-        await until(lambda: inbox.attempts)
-        fleet.resume()
-    assert inbox.taken == []
+        await until(lambda: not hook.health()["stop_webhook_waiting"])
+    assert (len(inbox.attempts), inbox.taken) == (1, [])
 
 
 async def test_a_command_gets_names_as_data_and_never_as_arguments(tmp_path):
@@ -80,7 +82,8 @@ async def test_a_command_gets_names_as_data_and_never_as_arguments(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("script", "timeout", "logged"), [("exit 3", 20, "exited with status 3"), ("sleep 600", 0.1, "killed after 0.1 s")]
+    ("script", "timeout", "logged"),
+    [("exit 3", PATIENCE, "exited with status 3"), ("sleep 600", 0.1, "killed after 0.1 s")],
 )
 async def test_a_failing_command_is_counted_and_not_repeated(caplog, script, timeout, logged):
     fleet = Fleet()
@@ -89,6 +92,24 @@ async def test_a_failing_command_is_counted_and_not_repeated(caplog, script, tim
         await until(lambda: hook.health()["stop_command_lost"])
     assert (hook.health()["stop_command_failed"], hook.health()["stop_command_sent"]) == (1, 0)
     assert logged in caplog.text
+
+
+def test_a_command_that_ends_before_it_is_given_its_input_has_succeeded(monkeypatch):
+    start = asyncio.create_subprocess_exec
+
+    async def start_slowly(*arguments, **options):
+        process = await start(*arguments, **options)
+        await until(process.stdin.is_closing)
+        return process
+
+    async def pause():
+        fleet = Fleet()
+        async with hooked(fleet, stop_command=("true",)) as hook:
+            fleet.pause(True)
+        return hook.health()
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", start_slowly)
+    assert uvloop.run(pause())["stop_command_sent"] == 1
 
 
 async def test_running_and_waiting_commands_are_bounded_and_end_at_shutdown(tmp_path, monkeypatch):
