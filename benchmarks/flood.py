@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from benchmarks.harness import confirm, resident_mb
 from benchmarks.wire import Request, chat, export, post, span, tool
-from tests.service import Service, eventually, running
+from tests.service import Service, running
 
 MAX_MB = 500
 PLANTED_HOPS = 40
@@ -127,11 +127,8 @@ def _pour(service: Service, name: str, scale: float) -> Iterator[float]:
                 yield resident_mb(service.process.pid)
 
 
-def _settled_summary(service: Service) -> dict[str, Any] | None:
-    summary: dict[str, Any] = service.summary()
-    health = summary["health"]
+def _confirm_fates(health: dict[str, int]) -> None:
     confirm("spans by their fate", sum(health[f"spans_{fate}"] for fate in FATES), health["spans_received"])
-    return None if health["spans_waiting"] else summary
 
 
 def flood(service: Service, name: str, scale: float) -> str:
@@ -139,8 +136,10 @@ def flood(service: Service, name: str, scale: float) -> str:
     started = time.monotonic()
     quarters = ", ".join(f"{each:.0f}" for each in _pour(service, name, scale))
     seconds = time.monotonic() - started
-    summary = eventually(lambda: _settled_summary(service))
+    _confirm_fates(service.summary()["health"])
+    summary = service.settled_summary()
     health, peak = summary["health"], peak_mb(service.process.pid)
+    _confirm_fates(health)
     row = f"| {name} | {_rounds(name, scale) * 500:,} | {seconds:.0f} | {quarters} | {peak:.0f} |"
     found = {(alert["conversation_id"], alert["failure_class"]) for alert in summary["alerts"]}
     if (f"planted-{name}", "cyclic_delegation") not in found:

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("loopsight"))
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTSONAR_", "LOOPSIGHT_", "OTEL_"))}
+PATIENCE = 120
+"""Seconds to wait for what must happen. Only a test that fails waits so long, so load decides nothing."""
 
 
 class Reply(NamedTuple):
@@ -31,7 +33,7 @@ def free_ports(count):
 
 
 def send(port, method, path, body=None, headers=None, host="127.0.0.1"):
-    connection = http.client.HTTPConnection(host, port, timeout=30)
+    connection = http.client.HTTPConnection(host, port, timeout=PATIENCE)
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     try:
         connection.request(method, path, data, {"content-type": "application/json", **(headers or {})})
@@ -45,7 +47,7 @@ def send(port, method, path, body=None, headers=None, host="127.0.0.1"):
     )
 
 
-def eventually(condition, timeout=20):
+def eventually(condition, timeout=PATIENCE):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -60,7 +62,7 @@ def run(*arguments, env=None, **more):
         env=ENVIRONMENT | (env or {}),
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=PATIENCE,
         **more,
     )
 
@@ -70,7 +72,7 @@ class Service:
         self.process = process
         self.log_dir = Path(log_dir)
         self._output_file = output_file
-        eventually(lambda: re.search("Files in|Disabled", self.output) or process.poll() is not None, 60)
+        eventually(lambda: re.search("Files in|Disabled", self.output) or process.poll() is not None)
         ports = [int(port) for port in re.findall(r"(?:on|gRPC|HTTP) https?://\S+:(\d+)", self.output)]
         assert ports, self.output
         self.port = ports[0]
@@ -102,9 +104,14 @@ class Service:
     def summary(self):
         return self.get("/api/summary").body
 
+    def settled_summary(self):
+        """A summary is built in slices, so the one that first shows no span waiting may lack the alerts of the last."""
+        eventually(lambda: not self.summary()["health"]["spans_waiting"])
+        return self.summary()
+
     def stop(self):
         self.process.terminate()
-        return self.process.wait(30)
+        return self.process.wait(PATIENCE)
 
     def report(self):
         return json.loads((self.run_dir / "report.json").read_text(encoding="utf-8"))

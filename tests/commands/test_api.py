@@ -8,7 +8,7 @@ from urllib.parse import quote
 import grpc
 import pytest
 
-from tests.service import running
+from tests.service import PATIENCE, running
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 CONFIG = "/api/alerts/velocity/config"
@@ -129,4 +129,4 @@ def test_tls_on_every_listener(tmp_path):
         with grpc.secure_channel(
             f"localhost:{service.grpc_port}", credentials, [("grpc.enable_http_proxy", 0)]
         ) as channel:
-            assert channel.unary_unary(EXPORT)(b"", timeout=20) == b""
+            assert channel.unary_unary(EXPORT)(b"", timeout=PATIENCE) == b""

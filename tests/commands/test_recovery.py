@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.service import run, running
+from tests.service import PATIENCE, run, running
 
 STORED_RUN = Path(__file__).parents[1] / "data" / "stored-run-1"
 CONFIG = "/api/alerts/velocity/config"
@@ -37,7 +37,7 @@ def test_a_restarted_serve_carries_on(tmp_path, end):
         first.post(CONFIG, {"window_sec": 45, "tool_chain_threshold": 9})
         alerts, folder = first.summary()["alerts"], first.run_dir
         getattr(first.process, end)()
-        first.process.wait(30)
+        first.process.wait(PATIENCE)
     with running("serve", "--tool-chain-threshold", "30", log_dir=tmp_path) as second:
         assert (second.run_dir, second.summary()["alerts"]) == (folder, alerts)
         assert "CRITICAL" not in second.output

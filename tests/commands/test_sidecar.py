@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from tests.service import eventually, run, running, send
+from tests.service import PATIENCE, eventually, run, running, send
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -15,7 +15,7 @@ def test_a_signal_writes_the_reports(number):
     with running("sidecar") as sidecar:
         sidecar.ring("abc", 5)
         sidecar.process.send_signal(number)
-        assert sidecar.process.wait(30) == 0
+        assert sidecar.process.wait(PATIENCE) == 0
         assert [entry["summary"] for entry in sidecar.report()] == [
             "Cyclic delegation detected: c -> a -> b -> c (5 rotations)"
         ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.service import running, send
+from tests.service import PATIENCE, running, send
 
 CASES = sorted((Path(__file__).parents[1] / "data" / "sidecar-cases").glob("*.json"))
 ORIGINAL_CLASSES = ("cyclic_delegation", "repetitive_delegation", "resource_exhaustion")
@@ -39,7 +39,7 @@ def test_case(path):
         replies = list(play(sidecar.port, case["requests"]))
         assert sidecar.get("/health").body.items() >= expected.get("health", {}).items()
         assert sidecar.post("/shutdown").body["status"] == "shutting down"
-        assert sidecar.process.wait(30) == 0
+        assert sidecar.process.wait(PATIENCE) == 0
         report = sidecar.report() if (sidecar.run_dir / "report.json").exists() else None
 
     assert [[status, len(list(run))] for status, run in groupby(r.status for r in replies)] == expected["statuses"]

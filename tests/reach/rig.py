@@ -10,12 +10,13 @@ from aiohttp.test_utils import TestServer
 from engine.core import Engine
 from engine.rules import Limits, RuleBook, Rules
 from engine.steps import Delegation, ModelCall, ToolCall
+from tests.service import PATIENCE
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
 
 async def until(condition):
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(PATIENCE):
         while not condition():
             await asyncio.sleep(0.005)
 
@@ -27,14 +28,15 @@ class Inbox:
         self.attempts = []
         """When each request came."""
         self.answers = []
-        """Given first, in place of taking a request."""
+        """Given first, in place of taking a request. A function is called when the request comes."""
         self.down = False
 
     async def handle(self, request):
         body = await request.json()
         self.attempts.append(time.monotonic())
         if self.answers:
-            return self.answers.pop(0)
+            answer = self.answers.pop(0)
+            return answer() if callable(answer) else answer
         if self.down:
             return web.Response(status=503)
         self.taken.append((request.path, body))

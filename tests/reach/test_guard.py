@@ -16,13 +16,19 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from loopsight import guard as guard_module
 from loopsight.guard import Guard, PreventError
-from tests.service import ENVIRONMENT, eventually, running
+from tests.service import ENVIRONMENT, PATIENCE, eventually, running
 
 
 @pytest.fixture(scope="module")
 def service():
     with running("sidecar", "--prevent-cyclic-delegation", "--no-report") as service:
         yield service
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """Otherwise a slow answer would make the guard fail open."""
+    monkeypatch.setattr(guard_module, "_TIMEOUT", 3600)
 
 
 @pytest.fixture
@@ -52,7 +58,7 @@ def stop(service, id):
 def run_python(script, directory, **variables):
     (directory / "app.py").write_text(script)
     done = subprocess.run(
-        [sys.executable, "app.py"], cwd=directory, env=ENVIRONMENT | variables, capture_output=True, timeout=60
+        [sys.executable, "app.py"], cwd=directory, env=ENVIRONMENT | variables, capture_output=True, timeout=PATIENCE
     )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode().split()
@@ -95,7 +101,7 @@ def test_the_current_trace_is_checked(service, guard, conversation):
 
 
 def check_like_a_framework(guard):
-    for _ in range(2000):
+    for _ in range(100 * PATIENCE):
         with contextlib.suppress(Exception):
             guard.check()
         time.sleep(0.01)
@@ -116,7 +122,7 @@ def test_a_stop_passes_handlers_of_exception_up_to_the_stopped_watch(service, gu
 def test_a_stopped_run_starts_no_subagent(service, guard, conversation):
     with pytest.raises(PreventError), guard.watch(conversation):
         stop(service, conversation)
-        for _ in range(2000):
+        for _ in range(100 * PATIENCE):
             with contextlib.suppress(Exception), guard.watch(conversation):
                 time.sleep(0.01)
         pytest.fail("the stop was handed to the model")
@@ -146,7 +152,7 @@ async def test_an_async_watch_ends_its_own_block_alone(service, guard, conversat
 
     done = asyncio.Event()
     other = asyncio.create_task(bystander())
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(PATIENCE):
         with pytest.raises(PreventError):
             async with guard.watch(conversation):
                 stop(service, conversation)
@@ -178,8 +184,7 @@ def test_it_needs_the_token_and_fails_open(monkeypatch, caplog):
     assert "s3cret" not in caplog.text and "wr0ng" not in caplog.text
 
 
-def test_a_check_returns_while_the_service_hangs(monkeypatch):
-    monkeypatch.setattr(guard_module, "_TIMEOUT", 3600)
+def test_a_check_returns_while_the_service_hangs():
     with socket.create_server(("127.0.0.1", 0)) as server:
         guard = Guard(f"http://127.0.0.1:{server.getsockname()[1]}", interval=3600)
         assert refusal(guard, "c") is None
@@ -209,7 +214,7 @@ with guard.watch("the parent"):
     if os.fork():
         sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
     try:
-        for _ in range(2000):
+        for _ in range({100 * PATIENCE}):
             guard.check({conversation!r})
             time.sleep(0.01)
     except PreventError:

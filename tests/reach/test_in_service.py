@@ -23,6 +23,7 @@ async def test_a_killed_service_carries_on_without_notifying_twice(inbox, tmp_pa
     with running("serve", *flags, log_dir=tmp_path) as service:
         service.ring(["a", "b"], 1, sessionId="c1")
         service.post("/api/conversations/c1/stop")
+        await until(lambda: service.summary()["health"]["stop_command_sent"] and len(inbox.taken) >= 2)
         assert await asyncio.to_thread(service.stop) == 0
         written = service.output + "".join(p.read_text(errors="replace") for p in tmp_path.rglob("*") if p.is_file())
     assert inbox.events == ["firing", "tripped"]

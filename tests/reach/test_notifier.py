@@ -5,7 +5,6 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import unused_port
 
 from engine import checkpoint
 from engine.rules import Limits
@@ -14,6 +13,7 @@ from exporters.notify import destination, outbox
 from exporters.notify.notifier import Notifier, send_test
 from exporters.notify.settings import NotifySettings
 from tests.reach.rig import TRACE, Fleet, until
+from tests.service import PATIENCE
 
 pytestmark = pytest.mark.anyio
 
@@ -28,13 +28,13 @@ async def notifying(fleet, inbox, state_file=None, **settings):
     try:
         yield fleet.exporter
     finally:
-        await fleet.exporter.shutdown(5)
+        await fleet.exporter.shutdown(PATIENCE)
         fleet.exporter = None
 
 
-async def heard(inbox, count):
-    await until(lambda: len(inbox.taken) >= count)
-    await asyncio.sleep(0.02)
+async def heard(fleet, count):
+    """Until the notifier knows that so many messages were taken."""
+    await until(lambda: fleet.exporter.health()["webhook_sent"] >= count)
 
 
 def restart(fleet):
@@ -46,9 +46,9 @@ async def test_one_message_each_for_firing_escalation_and_recovery(inbox):
     async with notifying(fleet, inbox):
         fleet.laps(5)
         fleet.spend()
-        await heard(inbox, 1)
+        await heard(fleet, 1)
         fleet.laps(10)
-        await heard(inbox, 2)
+        await heard(fleet, 2)
         fleet.laps(100)
         fleet.go_quiet()
     assert [(body["event"], body["severity"], body["type"]) for body in inbox.bodies] == [
@@ -88,7 +88,7 @@ async def test_minimum_severity(inbox):
     async with notifying(fleet, inbox, min_severity="critical"):
         fleet.laps(5, "mild")
         fleet.laps(15, "grave", ("a", "b"))
-        await heard(inbox, 1)
+        await heard(fleet, 1)
         fleet.go_quiet()
     assert inbox.events == ["firing", "resolved"]
     assert {one["conversation_id"] for body in inbox.bodies for one in body["incidents"]} == {"grave"}
@@ -108,7 +108,7 @@ async def test_cooldown_hides_only_the_same_failure_and_survives_a_restart(inbox
     fleet = Fleet()
     async with notifying(fleet, inbox, tmp_path / "state"):
         fleet.laps(5)
-        await heard(inbox, 1)
+        await heard(fleet, 1)
         fleet.go_quiet()
     restart(fleet)
     async with notifying(fleet, inbox, tmp_path / "state"):
@@ -122,9 +122,9 @@ async def test_an_incident_that_outlasts_its_cooldown_is_announced(inbox):
     async with notifying(fleet, inbox, notify_cooldown=0.4):
         fleet.laps(5)
         fleet.go_quiet()
-        await heard(inbox, 2)
+        await heard(fleet, 2)
         fleet.laps(1)
-        await heard(inbox, 3)
+        await heard(fleet, 3)
     assert inbox.events == ["firing", "resolved", "firing"]
 
 
@@ -132,11 +132,11 @@ async def test_trip_ignored_stop_and_resume(inbox):
     fleet = Fleet(prevent_cyclic_delegation=True, stop_grace=1e-6)
     async with notifying(fleet, inbox):
         fleet.laps(15)
-        await heard(inbox, 1)
+        await heard(fleet, 1)
         fleet.spend(usd=2.5)
-        await heard(inbox, 2)
+        await heard(fleet, 2)
         fleet.resume()
-        await heard(inbox, 3)
+        await heard(fleet, 3)
         fleet.laps(5)
     assert inbox.events == ["tripped", "stop_ignored", "resumed", "firing"]
     assert "Since the stop: $2.50" in inbox.bodies[1]["message"]
@@ -169,17 +169,17 @@ async def test_only_a_storm_is_grouped(inbox, incidents, sizes):
     async with notifying(fleet, inbox):
         for number in range(incidents):
             fleet.laps(5, f"c{number}")
-        await heard(inbox, len(sizes))
+        await heard(fleet, len(sizes))
     assert [len(body["incidents"]) for body in inbox.bodies] == sizes
 
 
-async def test_a_steady_trickle_is_grouped_once_the_burst_is_used(inbox):
+async def test_a_steady_trickle_is_grouped_once_the_burst_is_used(inbox, monkeypatch):
+    monkeypatch.setattr(destination, "STORM_GAP", 3600)
     fleet = Fleet()
     async with notifying(fleet, inbox):
         for number in range(destination.BURST + 3):
             fleet.laps(5, f"c{number}")
-            await heard(inbox, min(number + 1, destination.BURST))
-            await asyncio.sleep(0.03)
+            await heard(fleet, min(number + 1, destination.BURST))
     assert [len(body["incidents"]) for body in inbox.bodies] == [1] * destination.BURST + [3]
 
 
@@ -190,7 +190,7 @@ async def test_a_full_queue_counts_its_losses_and_catches_up(inbox, monkeypatch)
         for number in range(9):
             fleet.laps(5, f"c{number}")
         assert (exporter.health()["webhook_waiting"], exporter.health()["webhook_lost"]) == (5, 4)
-        await heard(inbox, 2)
+        await heard(fleet, 2)
     told = [one["conversation_id"] for body in inbox.bodies for one in body["incidents"]]
     assert sorted(told) == [f"c{number}" for number in range(9)]
 
@@ -235,8 +235,8 @@ async def test_a_state_file_that_cannot_be_used_stops_no_message(inbox, tmp_path
     assert "unreadable" in caplog.text
 
 
-async def test_one_dead_channel_holds_up_no_other_and_leaks_no_secret(inbox, caplog):
-    fleet, dead = Fleet(), f"http://127.0.0.1:{unused_port()}/services/t0ken"
+async def test_one_dead_channel_holds_up_no_other_and_leaks_no_secret(inbox, caplog, dead_port):
+    fleet, dead = Fleet(), f"http://127.0.0.1:{dead_port}/services/t0ken"
     async with notifying(fleet, inbox, slack_webhook_url=dead) as exporter:
         fleet.laps(5)
         await until(lambda: inbox.taken and exporter.health()["slack_failed"] >= 3)
@@ -257,7 +257,7 @@ async def test_one_dead_channel_holds_up_no_other_and_leaks_no_secret(inbox, cap
 async def test_retry_after_is_obeyed_even_during_shutdown(inbox, throttled):
     fleet = Fleet()
     async with notifying(fleet, inbox):
-        inbox.answers.append(throttled())
+        inbox.answers.append(throttled)
         fleet.laps(5)
         await until(lambda: fleet.exporter.health()["webhook_failed"])
     assert inbox.events == ["firing"]
@@ -270,10 +270,10 @@ async def test_a_refusal_is_neither_hammered_nor_taken_for_delivery(inbox, monke
     async with notifying(fleet, inbox) as exporter:
         fleet.laps(5)
         await until(lambda: exporter.health()["webhook_lost"])
-        await asyncio.sleep(0.2)
-        assert len(inbox.attempts) == 1
+        await exporter._review()
+        assert (len(inbox.attempts), exporter.health()["webhook_waiting"]) == (1, 0)
         monkeypatch.setattr(outbox, "RETRY_REFUSED_AFTER", 0)
-        await heard(inbox, 1)
+        await heard(fleet, 1)
     assert inbox.events == ["firing"]
 
 
@@ -282,7 +282,7 @@ async def test_shutdown_keeps_its_deadline_and_is_safe_at_any_time(inbox):
     settings = NotifySettings(webhook_url=inbox.url)
     await Notifier(fleet.engine, settings, session_id="", trace_url="", state_file=None).shutdown(1)
     inbox.answers.append(web.Response(status=429, headers={"Retry-After": "3000"}))
-    async with asyncio.timeout(20), notifying(fleet, inbox) as exporter:
+    async with asyncio.timeout(PATIENCE), notifying(fleet, inbox) as exporter:
         fleet.laps(5)
         await until(lambda: exporter.health()["webhook_failed"])
         await exporter.shutdown(0.05)

@@ -14,6 +14,7 @@ from engine.rules import Limits, RuleBook, Rules
 from engine.steps import Delegation, ModelCall
 from exporters.otel.exporter import OtelExporter
 from exporters.otel.settings import OtelSettings
+from tests.service import PATIENCE
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 SPAN = "b7ad6b7169203331"
@@ -57,7 +58,7 @@ class Rig:
         self._loop = loop
 
     def run(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(2 * PATIENCE)
 
     def act(self, action):
         async def on_loop():
@@ -72,7 +73,7 @@ class Rig:
     def scrape(self):
         return parse(self.run(self.exporter.prometheus(OPENMETRICS))[0].decode())
 
-    def shutdown(self, timeout=10):
+    def shutdown(self, timeout=PATIENCE):
         self.run(self.exporter.shutdown(timeout))
 
 
@@ -86,7 +87,8 @@ def rig(env=None, *, engine=None, own_ports=(), **settings):
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     others = {name: text for name, text in os.environ.items() if not name.startswith("OTEL_")}
-    with mock.patch.dict(os.environ, others | (env or {}), clear=True):
+    patient = mock.patch("exporters.otel.exporter.LAST_METRICS_SECONDS", PATIENCE)
+    with patient, mock.patch.dict(os.environ, others | (env or {}), clear=True):
         made = Rig(loop, engine or new_engine(), OtelSettings(**settings), set(own_ports))
         try:
             made.run(made.exporter.start())

@@ -37,14 +37,14 @@ def test_a_refusal_is_reported(status):
         assert send(backend.url) == f"it answered {status}"
 
 
-def test_a_hop_that_hangs_is_gone_or_speaks_grpc_is_reported(monkeypatch):
+def test_a_hop_that_hangs_is_gone_or_speaks_grpc_is_reported(monkeypatch, dead_port):
     with Backend("grpc") as backend:
         assert "gRPC port" in send(backend.url)
+    assert send(f"http://user:s3cret@127.0.0.1:{dead_port}") == "it cannot be reached"
     monkeypatch.setattr(forward, "TIMEOUT_SECONDS", 0.2)
     with Backend() as backend:
         backend.answering.clear()
         assert "no answer" in send(backend.url)
-    assert send(backend.url.replace("//", "//user:s3cret@")) == "it cannot be reached"
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import pytest
 from benchmarks.flood import MAX_MB, peak_mb
 from benchmarks.wire import chat, export, field, span
 from otel_receiver import request_limits
-from tests.service import eventually, running
+from tests.service import PATIENCE, eventually, running
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
 GZIP = {"content-encoding": "gzip"}
@@ -61,7 +61,7 @@ def head(path, length, more=""):
 
 
 def answer_to(service, sent):
-    with socket.create_connection(("127.0.0.1", service.port), timeout=30) as connection:
+    with socket.create_connection(("127.0.0.1", service.port), timeout=PATIENCE) as connection:
         connection.sendall(sent)
         with closing(http.client.HTTPResponse(connection)) as response:
             response.begin()
