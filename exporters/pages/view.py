@@ -35,6 +35,11 @@ class Card(Struct):
     loops: list[Drawing]
     chart: Chart | None
 
+    @property
+    def cause(self) -> Entry | None:
+        """A run that was stopped by hand may have none."""
+        return self.alerts[0] if self.alerts else None
+
 
 class LogLine(Struct):
     time: float
