@@ -42,7 +42,7 @@ class Case(Story):
         self.spend()
 
     def switch(self, id, stopped):
-        Stop(self.now, id, stopped).apply(self.engine)
+        self.engine.apply(Stop(self.now, id, stopped))
         self.wait(0)
         self.announce()
 
