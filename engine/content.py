@@ -37,7 +37,7 @@ _PASSING_ERROR = re.compile(
 )
 ERROR_HEAD_BYTES = 300
 _DIGITS_AND_LETTERS = bytes(48 if 48 <= c <= 57 else 97 if bytes([c]).isalpha() else 32 for c in range(256))
-_WORD_BYTES = bytes(c if c > 127 or bytes([c]).isalnum() else 32 for c in range(256)).lower()
+WORD_BYTES = bytes(c if c > 127 or bytes([c]).isalnum() else 32 for c in range(256)).lower()
 _COMMON_WORDS = frozenset(
     b"a about again all also an and any are as at be been but by can could did do does for from had has have i if in "
     b"is it its just kindly me more my now of on once one or our please so that the their them then there these they "
@@ -146,7 +146,7 @@ def _masked(text: bytes, clocks: re.Pattern[bytes]) -> bytes:
 
 
 def _words_of(text: bytes) -> list[bytes]:
-    return text.translate(_WORD_BYTES).split()
+    return text.translate(WORD_BYTES).split()
 
 
 def _sketch(text: bytes) -> bytes:

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from engine.bounded_map import BoundedMap
+
 MAX_SERVICES = 1000
 
 ARGUMENTS = "tool arguments"
@@ -35,7 +37,7 @@ class Coverage:
     """Something is missing from a service when it was looked for and has never been there."""
 
     def __init__(self) -> None:
-        self._services: dict[str, _Seen] = {}
+        self._services: BoundedMap[str, _Seen] = BoundedMap(MAX_SERVICES, self._count_eviction)
         self.evicted = 0
 
     def saw(self, service: str, dialect: str = "") -> None:
@@ -57,12 +59,10 @@ class Coverage:
         ]
 
     def _seen(self, service: str) -> _Seen:
-        seen = self._services.pop(service, None) or _Seen()
-        if len(self._services) >= MAX_SERVICES:
-            del self._services[next(iter(self._services))]
-            self.evicted += 1
-        self._services[service] = seen
-        return seen
+        return self._services.put(service, self._services.get(service) or _Seen())
+
+    def _count_eviction(self, _service: str, _seen: _Seen) -> None:
+        self.evicted += 1
 
 
 def _gaps(seen: _Seen) -> list[Gap]:

@@ -22,7 +22,7 @@ from otel_receiver.observations.model import LogObservation, SpanObservation
 from otel_receiver.observations.twins import Twins
 from otel_receiver.observations.waiting import WaitQueue
 from otel_receiver.seen_ids import SeenIds
-from otel_receiver.spans import AttributeNames, SpanMapper
+from otel_receiver.spans import AttributeNames, SpanBatch, SpanMapper
 
 
 class _Entry(Struct, tag=True, array_like=True):
@@ -30,7 +30,7 @@ class _Entry(Struct, tag=True, array_like=True):
 
 
 class SpansRead(_Entry):
-    general: Batch
+    general: SpanBatch
     of_coding_agents: list[SpanObservation]
 
 
@@ -60,7 +60,7 @@ class OtlpMapper:
 
     def read_spans(self, batch: Batch, now: float) -> SpansRead:
         of_coding_agents, general = self._coding_span_reader.read(batch, now)
-        return SpansRead(general, of_coding_agents)
+        return SpansRead(self._spans.read(general, now), of_coding_agents)
 
     def read_logs(self, groups: list[LogGroup], now: float) -> LogsRead:
         return LogsRead(self._log_reader.read(groups, now))
@@ -78,9 +78,6 @@ class OtlpMapper:
     def flush(self) -> list[Step]:
         """Releases all that waits, at the end of the input."""
         return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush()
-
-    def remember(self, steps: list[Step]) -> None:
-        self._spans.remember(steps)
 
     def health(self) -> dict[str, int]:
         health = {}

@@ -58,7 +58,6 @@ class Receiver:
     def remember(self, steps: Iterable[Step]) -> None:
         """After a restart: whatever gave these steps does not count if it is sent again."""
         steps = list(steps)
-        self.mapper.remember(steps)
         self._before_restart = set(map(_fingerprint, steps[-MAX_REMEMBERED:]))
 
     def health(self) -> dict[str, int]:

@@ -48,6 +48,11 @@ DIALECTS = (
     vercel_ai.VERSION_7,
     conventions.OPENINFERENCE,
 )
+_BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
+
+
+def dialect_named(name: str) -> Dialect:
+    return _BY_NAME.get(name, conventions.GEN_AI)
 
 
 def dialect_of(scope: str, keys: Container[str]) -> Dialect:

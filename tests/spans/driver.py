@@ -89,7 +89,8 @@ class Driver:
 
     def post(self, *requests):
         body = {"resourceSpans": [resource for one in requests for resource in one["resourceSpans"]]}
-        self.steps += self.mapper.add(decode_traces(json.dumps(body).encode(), "json"), self.now)
+        records = self.mapper.read(decode_traces(json.dumps(body).encode(), "json"), self.now)
+        self.steps += self.mapper.add(records, self.now)
         return self
 
     def send(self, *spans, **where):

@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 
 from engine.steps import MAX_NAME_LENGTH, Step
 from otel_receiver.dialects import DIALECTS, conventions, crewai
-from otel_receiver.spans import assembler, emitter, mapper, tree
+from otel_receiver.spans import forest, tree
+from otel_receiver.spans.infer import scheduler
+from otel_receiver.spans.read import reader
 from tests.spans.driver import Driver, agent, chat, request, span, tool
 
 _KEYS = sorted(
@@ -46,7 +48,7 @@ def test_every_span_is_accounted_for_and_every_step_is_valid(batches, live):
 
 
 def test_a_loop_is_mapped_in_a_flood_of_orphans(monkeypatch):
-    monkeypatch.setattr(mapper, "MAX_SPANS", 300)
+    monkeypatch.setattr(forest, "MAX_SPANS", 300)
     root, driver = span("job", 0, 999), Driver()
     driver.send(agent("a", 0, 1, parent=root), agent("b", 1, 2, parent=root))
     for lap in range(2, 11):
@@ -57,7 +59,7 @@ def test_a_loop_is_mapped_in_a_flood_of_orphans(monkeypatch):
 
 
 def test_finished_traces_make_room_first_and_stay_duplicates(monkeypatch):
-    monkeypatch.setattr(mapper, "MAX_SPANS", 300)
+    monkeypatch.setattr(forest, "MAX_SPANS", 300)
     root, finished = span("job", 0, 999), [chat(0, 1) for _ in range(500)]
     driver = Driver().send(agent("a", 0, 1, parent=root)).send(*finished).wait().send(*finished)
     assert driver.send(agent("b", 1, 2, parent=root)).wait().edges == {("a", "b", "handoff"): 1}
@@ -65,7 +67,6 @@ def test_finished_traces_make_room_first_and_stay_duplicates(monkeypatch):
 
 
 def test_an_endless_trace_is_cut_back_and_loses_no_handoff(monkeypatch):
-    monkeypatch.setattr(mapper, "KEPT_SPANS", 10)
     monkeypatch.setattr(tree, "KEPT_SPANS", 10)
     root, driver = span("job", 0, 999), Driver()
     for lap in range(201):
@@ -75,7 +76,7 @@ def test_an_endless_trace_is_cut_back_and_loses_no_handoff(monkeypatch):
 
 
 def test_a_file_is_released_as_it_is_read(monkeypatch):
-    monkeypatch.setattr(emitter, "MAX_WAITING_SPANS", 3000)
+    monkeypatch.setattr(scheduler, "MAX_WAITING_SPANS", 3000)
     driver = Driver(live=False)
     for _ in range(20):
         driver.send(*(chat(0, 1) for _ in range(100)))
@@ -88,16 +89,10 @@ def test_expiry_goes_by_arrival_and_releases_what_still_waited():
     assert driver.wait(6 * 3600).wait().edges == {("", "b", "handoff"): 1}
 
 
-def test_spans_from_before_a_restart_are_duplicates():
-    call, restarted = chat(0, 1), Driver()
-    restarted.mapper.remember(Driver().send(call).steps)
-    assert (restarted.send(call).flush().steps, restarted.mapper.counts.duplicate) == ([], 1)
-
-
 def test_a_fault_in_one_dialect_costs_only_its_spans(monkeypatch, caplog):
-    read = assembler.read
+    read = reader.read_attributes
     monkeypatch.setattr(
-        assembler, "read", lambda plan, *rest: 1 / 0 if plan.dialect is crewai.CREWAI else read(plan, *rest)
+        reader, "read_attributes", lambda plan, *rest: 1 / 0 if plan.dialect is crewai.CREWAI else read(plan, *rest)
     )
     driver = Driver().post(request([chat(0, 1)], crewai.CREWAI.scopes[0]), request([chat(0, 1)]))
     assert (driver.totals["llm_calls"], driver.mapper.counts.dropped, driver.mapper.counts.errors) == (1, 1, 1)

@@ -5,8 +5,7 @@ from collections import Counter
 
 import pytest
 
-from engine.steps import Delegation, Return, ToolCall, UserTurn
-from otel_receiver.spans.emitter import known_at
+from engine.steps import Delegation, Return, ToolCall, UserTurn, known_at
 from tests.spans.driver import CAPTURES, Driver, capture, end_of
 
 NAMES = sorted(

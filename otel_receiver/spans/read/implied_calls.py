@@ -1,4 +1,4 @@
-"""Finds tool calls in a model call's prompt, for services that trace their model client and not their tools.
+"""Finds tool calls in a model call's prompt, for programs that trace their model client and not their tools.
 
 A request for a tool proves nothing, since structured output looks the same. A result that is sent back does.
 """
@@ -9,7 +9,7 @@ from engine.steps import clip
 from otel_receiver.decode.model import Plain
 from otel_receiver.dialects.conventions import ANSWER_TOOLS
 from otel_receiver.dialects.messages import parsed
-from otel_receiver.spans.tools import reads_as_name, tool_name
+from otel_receiver.spans.tool_names import reads_as_name, tool_name
 
 _LAST_MESSAGES = 64
 

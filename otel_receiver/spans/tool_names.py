@@ -1,12 +1,9 @@
-"""Tells from a tool's name and arguments whether it may reach another agent, and which."""
+"""Tells from a tool's name whether it may reach another agent, and which."""
 
 import re
 from functools import lru_cache
 
 from msgspec import Struct
-
-from otel_receiver.decode.model import Plain
-from otel_receiver.dialects.messages import parsed
 
 _HANDOFF = re.compile(r"(?:\w+[-.])?(?:(?:transfer|hand_?off|hand_?over)(?:_back)?_to_(.+)|hand_?off|hand_?over)")
 _CALL = re.compile(
@@ -14,8 +11,6 @@ _CALL = re.compile(
     "|agent-(.+)|(?P<plugin>.+)-(?P=plugin)|delegate"
 )
 _NOBODY_IN_PARTICULAR = frozenset({"", "agent", "member", "coworker"})
-_TARGET_KEYS = ("agent_name", "coworker", "to_agent", "target_agent", "member_id", "agent")
-_CALL_IDS = frozenset({"tool_call_id", "toolCallId", "tool_use_id"})
 reads_as_name = re.compile(r"[\w.:/&'()-]{1,64}(?: [\w.:/&'()-]{1,32}){0,4}").fullmatch
 """Names are stored and sent on, so text that may be a prompt or an argument must not become one."""
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -47,24 +42,3 @@ def tool_name(tool: str) -> ToolName:
     if subject in _NOBODY_IN_PARTICULAR:
         subject = ""
     return ToolName(agent_key(subject), True, handoff is not None, subject)
-
-
-def target_in(arguments: Plain) -> str:
-    values = parsed(arguments)
-    if isinstance(values, dict) and isinstance(keywords := values.get("kwargs"), dict):
-        values = keywords
-    if isinstance(values, dict):
-        for key in _TARGET_KEYS:
-            if isinstance(target := values.get(key), str):
-                return target.strip() if reads_as_name(target.strip()) else ""
-    return ""
-
-
-def without_call_id(arguments: Plain) -> Plain:
-    """Some instrumentations record the call's id among its arguments, which would make every call new."""
-    if isinstance(arguments, str) and '"tool' not in arguments:
-        return arguments
-    values = parsed(arguments)
-    if isinstance(values, dict) and not _CALL_IDS.isdisjoint(values):
-        return {key: value for key, value in values.items() if key not in _CALL_IDS}
-    return arguments

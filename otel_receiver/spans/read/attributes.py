@@ -12,8 +12,8 @@ from otel_receiver.dialects.conventions import ANSWER_TOOLS, REDACTED
 from otel_receiver.dialects.messages import announced_tools, recover_usage
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
 from otel_receiver.scalars import amount_of
-from otel_receiver.spans.shapes import Plan
-from otel_receiver.spans.tools import reads_as_name
+from otel_receiver.spans.read.shapes import Plan
+from otel_receiver.spans.tool_names import reads_as_name
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
 _SDK_ATTRIBUTE_LIMIT = 128
@@ -26,7 +26,7 @@ _SUBJECT = re.compile(
 )
 
 
-def read(plan: Plan, values: Sequence[Value], span: Details) -> Reading:
+def read_attributes(plan: Plan, values: Sequence[Value], span: Details) -> Reading:
     reading = Reading(plan.role, plan.operation, span)
     odd = False
     for field, position in plan.names:
@@ -48,9 +48,9 @@ def read(plan: Plan, values: Sequence[Value], span: Details) -> Reading:
     if plan.usd is not None:
         reading.usd = amount_of(plain(values[plan.usd]))
 
-    if plan.role is MODEL:
+    if plan.role == MODEL:
         _read_answer(reading, plan, values)
-    elif plan.role is TOOL:
+    elif plan.role == TOOL:
         _read_outcome(reading, plan)
     if plan.dialect.refine:
         plan.dialect.refine(reading)
@@ -58,22 +58,22 @@ def read(plan: Plan, values: Sequence[Value], span: Details) -> Reading:
         for field in _NAME_FIELDS:
             if len(name := getattr(reading, field)) > MAX_NAME_LENGTH:
                 setattr(reading, field, clip(name))
-    if reading.role is TOOL:
+    if reading.role == TOOL:
         if not reading.tool:
             _name_from_span(reading)
         if reading.tool in ANSWER_TOOLS and not reading.failed:
             reading.role = WRAPPER
-    elif reading.role is AGENT and not reading.agent:
+    elif reading.role == AGENT and not reading.agent:
         _name_from_span(reading)
     return reading
 
 
 def read_prompt(reading: Reading, plan: Plan, values: Sequence[Value]) -> Plain:
-    """Kept apart from `read` because prompts are long and only a run's first is needed."""
+    """Kept apart from `read_attributes` because prompts are long and only a run's first is needed."""
     if plan.prompt is not None:
         prompt = values[plan.prompt].string_value or plain(values[plan.prompt])
         return None if prompt == REDACTED else prompt
-    if plan.dialect.reads_events and reading.role is not MODEL:
+    if plan.dialect.reads_events and reading.role != MODEL:
         return _from_events(reading.span, "gen_ai.user.message", "content")
     return None
 
@@ -122,7 +122,7 @@ def _name_from_span(reading: Reading) -> None:
     subject = _SUBJECT.fullmatch(clip(reading.name))
     name = subject[1] if subject else ""
     name = name if reads_as_name(name) else name.partition(" ")[0]
-    if reading.role is TOOL:
+    if reading.role == TOOL:
         reading.tool = name
     elif name and name != reading.model and name not in ANSWER_TOOLS:
         reading.agent = name

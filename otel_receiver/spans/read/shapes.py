@@ -5,11 +5,13 @@ Spans of one kind have the same keys in the same order, so any number of alterna
 
 from msgspec import Struct, structs
 
+from engine.bounded_map import BoundedMap
 from otel_receiver.dialects import conventions, dialect_of
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER, Dialect
 from otel_receiver.spans.names import AttributeNames
 
 MAX_REMEMBERED_BYTES = 8_000_000
+_MAX_SHAPE_BYTES = 1_000_000
 _BYTES_PER_KEY = 70
 _BYTES_PER_PLAN = 800
 
@@ -39,26 +41,24 @@ class Plan(Struct, frozen=True, gc=False):
 
 class Shape(Struct, gc=False):
     dialect: Dialect
+    scope: str
     keys: tuple[str, ...]
     positions: dict[str, int]
     operation: int | None
     plans: dict[str | None, Plan]
+    size: int
 
 
 class Shapes:
     def __init__(self, names: AttributeNames) -> None:
         self._own = {field: key for field, key in structs.asdict(names).items() if key}
-        self._scopes: dict[str, dict[tuple[str, ...], Shape | None]] = {}
-        self._size = 0
-
-    def known(self, scope: str) -> dict[tuple[str, ...], Shape | None]:
-        """The shapes seen in a scope, for the caller to look up. None is for spans that are not about agents."""
-        if scope not in self._scopes:
-            self._spend(_BYTES_PER_PLAN + len(scope))
-        return self._scopes.setdefault(scope, {})
+        self.known: BoundedMap[tuple[str, tuple[str, ...]], Shape | None] = BoundedMap(
+            MAX_REMEMBERED_BYTES, lambda _key, _shape: None
+        )
+        """By scope and keys. None is for spans that are not about agents. One that is evicted is only learnt again."""
 
     def learn(self, scope: str, keys: tuple[str, ...]) -> Shape | None:
-        self._spend(_BYTES_PER_PLAN + len(keys) * _BYTES_PER_KEY + sum(map(len, keys)))
+        size = _BYTES_PER_PLAN + len(keys) * _BYTES_PER_KEY + sum(map(len, keys))
         index = {key: position for position, key in enumerate(keys)}
         dialect = dialect_of(scope, index)
         standard = {"operation": conventions.OPERATION, "hint": (), **conventions.ATTRIBUTES}
@@ -71,36 +71,39 @@ class Shapes:
         shape = None
         telling = (self._own.get("agent"), *dialect.markers)
         if any(field in positions for field in _TELLING) or any(key in index for key in telling):
-            shape = Shape(dialect, keys, positions, positions.get("operation"), {})
-        self.known(scope)[keys] = shape
-        return shape
+            shape = Shape(dialect, scope, keys, positions, positions.get("operation"), {}, size)
+        return self.known.put((scope, keys), shape, size)
 
     def plan(self, shape: Shape, stated_operation: str | None) -> Plan:
-        self._spend(_BYTES_PER_PLAN + len(stated_operation or ""))
+        shape.size += _BYTES_PER_PLAN + len(stated_operation or "")
+        if shape.size > _MAX_SHAPE_BYTES:  # A sender that invents operations must not grow one entry without end.
+            self.known.discard((shape.scope, shape.keys))
+        else:
+            self.known.put((shape.scope, shape.keys), shape, shape.size)
         operation = str(stated_operation or "").lower()
         role = shape.dialect.roles.get(operation) or conventions.ROLES.get(operation) or self._role(shape, operation)
         positions = shape.positions
-        if role is AGENT:
+        if role == AGENT:
             for key in conventions.AGENT_SPAN_NAMES:
                 if key in shape.keys:
                     positions = {"agent": shape.keys.index(key)} | positions
-        if role is WRAPPER and "target" in positions:
+        if role == WRAPPER and "target" in positions:
             role = TOOL
 
         def slots(fields: tuple[str, ...]) -> Slots:
             return tuple((field, positions[field]) for field in fields if field in positions)
 
-        spends = role is MODEL or role is AGENT
+        spends = role in (MODEL, AGENT)
         announced = [at for at, key in enumerate(shape.keys) if conventions.ANNOUNCED_TOOL.fullmatch(str(key))]
         plan = shape.plans[stated_operation] = Plan(
             role,
             operation,
             shape.dialect,
             slots(_NAMES[role]),
-            slots(_TOOL_CONTENT if role is TOOL else _OTHER_CONTENT),
+            slots(_TOOL_CONTENT if role == TOOL else _OTHER_CONTENT),
             slots(_COUNTS) if spends else (),
             positions.get("usd") if spends else None,
-            None if role is TOOL else positions.get("prompt"),
+            None if role == TOOL else positions.get("prompt"),
             positions.get("finish"),
             tuple(announced),
         )
@@ -120,11 +123,3 @@ class Shapes:
         if "tool" in positions or "target" in positions:
             return TOOL
         return AGENT if self._own.get("agent") in shape.keys else WRAPPER
-
-    def _spend(self, size: int) -> None:
-        self._size += size
-        if self._size > MAX_REMEMBERED_BYTES:
-            self._size = 0
-            for shapes in self._scopes.values():
-                shapes.clear()
-            self._scopes.clear()

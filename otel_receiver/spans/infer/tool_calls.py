@@ -1,0 +1,70 @@
+"""Tool spans that are ordinary work: they reach no agent, and do not record another span's call again."""
+
+from msgspec import Struct
+
+from engine.steps import ToolCall
+from otel_receiver.dialects import dialect_named
+from otel_receiver.spans.infer.context import Context
+from otel_receiver.spans.records import SpanRecord
+from otel_receiver.spans.tool_names import tool_name
+
+
+class ToolCalls(Struct, gc=False):
+    _context: Context
+    _taken_up: dict[str, str] = {}
+    """By span, its tool."""
+    _inner: dict[str, str] = {}
+    """By span, the tool of one directly beneath it."""
+    _handing_off: tuple[str, str] | None = None
+    """The agent, and the span around it, that last used a handoff tool which names no target."""
+
+    def may_hold_agent(self, span: SpanRecord) -> bool:
+        """Whether an agent's span may yet turn up inside it."""
+        context = self._context
+        return span.id not in context.tree.turns and context.shared.agents.may_be_behind(span.service, span.tool)
+
+    def emit(self, span: SpanRecord) -> None:
+        context = self._context
+        self._taken_up[span.id] = span.tool
+        if self._reaches_agent(span) or self._is_recorded_twice(span):
+            return
+        context.shared.emit(
+            ToolCall(
+                span.end,
+                span.service,
+                context.ids.for_step(span),
+                span.agent or context.owners.best_guess(span),
+                span.trace,
+                span.id,
+                span.tool,
+                span.end - span.start,
+                span.failed,
+                span.content or span.call_content,
+            )
+        )
+
+    def trim(self) -> None:
+        self._taken_up, self._inner = self._context.tree.kept(self._taken_up), self._context.tree.kept(self._inner)
+
+    def _reaches_agent(self, span: SpanRecord) -> bool:
+        tree = self._context.tree
+        turns = tree.turns.get(span.id)
+        if turns and not (dialect_named(span.dialect).tools_follow_turns and turns[-1].agent == span.agent):
+            return True
+        name = tool_name(span.tool)
+        if not name.hands_off or name.subject or span.failed:
+            return False
+        # The order of turns will tell to whom. A second try in the same turn shows that it was to nobody.
+        above = tree.place(span)[1]
+        previous, self._handing_off = self._handing_off, (span.agent, above.id if above else "")
+        return previous != self._handing_off
+
+    def _is_recorded_twice(self, span: SpanRecord) -> bool:
+        """A framework and a tool's own client, such as MCP's, may both record one call. The first to come counts."""
+        if span.parent:
+            self._inner[span.parent] = span.tool
+        if span.tool and self._inner.get(span.id) == span.tool:
+            return True
+        if span.parent in self._context.statements.targets:
+            return self._context.tree.spans[span.parent].tool == span.tool
+        return self._taken_up.get(span.parent) == span.tool

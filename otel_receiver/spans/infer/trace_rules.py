@@ -1,0 +1,138 @@
+"""The rules of one trace, and which of them takes up which span."""
+
+from collections.abc import Sequence
+from math import inf
+
+from msgspec import Struct
+
+from engine.steps import RunEnd
+from otel_receiver.dialects.model import AGENT, MODEL, TOOL
+from otel_receiver.spans.infer import waits
+from otel_receiver.spans.infer.context import Context, Shared
+from otel_receiver.spans.infer.conversation_ids import ConversationIds
+from otel_receiver.spans.infer.conversations import Exchange, History, Run
+from otel_receiver.spans.infer.delegations import Delegations
+from otel_receiver.spans.infer.implied_tools import ImpliedTools
+from otel_receiver.spans.infer.open_calls import OpenCalls
+from otel_receiver.spans.infer.owners import Owners
+from otel_receiver.spans.infer.statements import StatementList, Statements
+from otel_receiver.spans.infer.tool_calls import ToolCalls
+from otel_receiver.spans.infer.usage import ModelCalls
+from otel_receiver.spans.infer.user_turns import UserTurns
+from otel_receiver.spans.records import SpanRecord
+from otel_receiver.spans.tool_evidence import ToolEvidence
+from otel_receiver.spans.tree import Tree
+
+
+class TraceRules(Struct, frozen=True, gc=False):
+    _context: Context
+    _model_calls: ModelCalls
+    _tool_calls: ToolCalls
+    _implied_tools: ImpliedTools
+    _open_calls: OpenCalls
+    _delegations: Delegations
+    _user_turns: UserTurns
+
+    @classmethod
+    def of(cls, tree: Tree, shared: Shared) -> "TraceRules":
+        run = Run(tree.outline, StatementList(), Exchange(), {})
+        statements = Statements(tree, shared.counts, run.handoffs, StatementList())
+        context = Context(
+            shared,
+            tree,
+            ConversationIds(tree),
+            History(shared.conversations, run),
+            statements,
+            Owners(tree, statements),
+            ToolEvidence(shared.counts),
+        )
+        open_calls = OpenCalls(context)
+        return cls(
+            context,
+            ModelCalls(context),
+            ToolCalls(context),
+            ImpliedTools(context, run.tools),
+            open_calls,
+            Delegations(context, open_calls),
+            UserTurns(context, run.exchange),
+        )
+
+    def add(self, spans: Sequence[SpanRecord], now: float) -> None:
+        """Let every rule take note of spans that have arrived. This emits nothing."""
+        context = self._context
+        shared, tree, ids, history = context.shared, context.tree, context.ids, context.history
+        shared.agents.add(tree, spans)
+        ids.add(spans)
+        context.statements.add(spans)
+        self._model_calls.add(spans)
+        self._implied_tools.add(spans)
+        self._open_calls.add(spans)
+        self._user_turns.add(spans)
+        for span in spans:
+            if span.role == MODEL:
+                context.tools.add_model_call(span)
+            elif span.role == TOOL:
+                context.tools.add_tool(span)
+            if not span.parent:
+                shared.scheduler.wait(waits.FOR_EARLIER_RUNS, self._user_turns.decide_after_pause, span, span.start)
+                shared.scheduler.wait(waits.FOR_REST_OF_RUN, self._end, span, inf)
+        if ids.outermost and (tree.activity or history.run.exchange.prompt.digest):
+            shared.named_scopes.add(spans if history.conversation else tree.spans.values())
+            history.join(ids.outermost, ids.services, now)
+
+    def reason_to_wait(self, span: SpanRecord) -> waits.Wait | None:
+        """Whether a span that is on its way could change what this one means."""
+        context = self._context
+        if not (context.ids.outermost or context.ids.used) and context.shared.named_scopes.has(span):
+            return waits.FOR_CONVERSATION_ID
+        if span.role == TOOL and self._user_turns.is_in_doubt():
+            return waits.FOR_USER_TURN
+        if span.target is not None and span.id in context.statements.targets:
+            return None if self._delegations.knows_both_agents(span, span.target) else waits.FOR_SOURCE_OR_TARGET
+        if span.role == TOOL and self._tool_calls.may_hold_agent(span):
+            return waits.FOR_AGENT_INSIDE_TOOL
+        return waits.FOR_OTHER_TURNS if span.role == AGENT else None
+
+    def emit(self, span: SpanRecord) -> None:
+        """All the steps of a span that do not depend on the order of turns."""
+        if span.usage is not None:
+            self._model_calls.emit(span, span.usage)
+        context, target = self._context, span.target
+        if target is not None and span.id in context.statements.targets:
+            if not target.guessed or context.shared.agents.spelled(span.service, target.name):
+                self._delegations.stated(target, span)
+                return
+            context.statements.withdraw(span)
+        if span.role == TOOL:
+            self._tool_calls.emit(span)
+        elif span.follows:
+            self._delegations.linked(span.follows, span)
+
+    def emit_turn(self, turn: SpanRecord) -> None:
+        """The rest."""
+        self._user_turns.decide(turn)
+        self._delegations.turn(turn)
+
+    def emit_held(self, span: SpanRecord) -> None:
+        """Both, for a span whose wait is over."""
+        self._user_turns.decide(span)
+        self.emit(span)
+        if span.is_turn:
+            self._delegations.turn(span)
+
+    def trim(self) -> None:
+        """Forget what is known of the spans that the tree has forgotten."""
+        self._context.statements.trim()
+        for rule in (self._model_calls, self._tool_calls, self._open_calls, self._delegations):
+            rule.trim()
+
+    def close(self, _: SpanRecord) -> None:
+        """Go on without the spans that are still missing."""
+        self._context.shared.scheduler.give_up_on_tree(self._context.tree)
+        self._context.statements.close()
+
+    def _end(self, root: SpanRecord) -> None:
+        context = self._context
+        self._user_turns.decide(root)
+        for conversation in context.ids.used:
+            context.shared.emit(RunEnd(context.tree.outline.end, root.service, conversation, "", root.trace, root.id))

@@ -1,0 +1,152 @@
+"""Counts each model call once, although a framework and its model client may both record it, one inside the other.
+
+A span stands for the larger of its own usage and that of the model calls beneath it. Only growth is emitted, so the
+total is the same in whatever order the spans come.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from functools import partial
+from operator import add, sub
+
+from msgspec import Struct
+
+from engine.steps import ModelCall
+from otel_receiver.dialects import dialect_named
+from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER
+from otel_receiver.spans.infer import waits
+from otel_receiver.spans.infer.context import Context
+from otel_receiver.spans.records import SpanRecord, Usage
+from otel_receiver.spans.tree import KEPT_SPANS, MISSING, OVERLAP_SECONDS
+
+Tally = tuple[int, ...]
+"""Calls, and then input, output, cache read and cache write tokens."""
+_NOTHING: Tally = (0, 0, 0, 0, 0)
+
+
+class ModelCalls(Struct, gc=False):
+    _context: Context
+    _starts: list[float] = []
+    """Of all model spans, in order."""
+    _own: dict[str, Tally] = {}
+    _below: dict[str, Tally] = {}
+    _uncounted_model: str | None = None
+    """The model of the last call that came without token counts."""
+    _uncounted_in: dict[str, tuple[str, str]] = {}
+    """By span, the model and agent of such a call directly beneath it."""
+    _unused_replies: dict[str, Usage] = {}
+    """By span, usage that only repeats a reply. It fills in for a call beneath that comes without counts."""
+
+    def add(self, spans: Sequence[SpanRecord]) -> None:
+        gathered = []
+        for span in spans:
+            if span.role == MODEL:
+                insort(self._starts, span.start)
+            if span.id in self._below and span.role in (WRAPPER, MODEL):
+                gathered.append((span, self._below[span.id]))
+        for span, while_missing in gathered:
+            self._pass_up(span, while_missing)
+
+    def emit(self, span: SpanRecord, usage: Usage) -> None:
+        if span.role == MODEL:
+            self._count(span, usage, usage.model, span.agent)
+        elif span.role == WRAPPER:
+            if uncounted := self._uncounted_in.get(span.id):
+                self._count(span, usage, uncounted[0], span.agent or uncounted[1])
+            else:
+                self._unused_replies[span.id] = usage
+        elif not self._repeats_other_spans(span):
+            self._count(span, usage, usage.model, span.agent)
+        elif dialect_named(span.dialect).totals_own_calls:
+            self._context.shared.scheduler.wait(waits.FOR_MODEL_CALLS, partial(self._make_up, usage), span, span.end)
+
+    def trim(self) -> None:
+        kept = self._context.tree.kept
+        del self._starts[:-KEPT_SPANS]
+        self._own, self._below = kept(self._own), kept(self._below)
+        self._uncounted_in, self._unused_replies = kept(self._uncounted_in), kept(self._unused_replies)
+
+    def _repeats_other_spans(self, agent: SpanRecord) -> bool:
+        """An agent's usage is its own only if no agent ran inside it, and no model span of its trace meanwhile."""
+        if agent.id in self._context.tree.turns:
+            return True
+        if agent.start == agent.end:  # It does not say when it ran.
+            return bool(self._starts)
+        first = bisect_left(self._starts, agent.start - OVERLAP_SECONDS)
+        return first < len(self._starts) and self._starts[first] < agent.end
+
+    def _count(self, span: SpanRecord, usage: Usage, model: str, agent: str) -> None:
+        """Emit what has not been counted yet."""
+        input_tokens, output_tokens = usage.input_tokens, usage.output_tokens
+        if lacks_counts := UNKNOWN in (input_tokens, output_tokens):
+            input_tokens, output_tokens = max(input_tokens, 0), max(output_tokens, 0)
+        elif input_tokens < (cached := usage.cache_read_tokens + usage.cache_write_tokens):
+            input_tokens += cached  # Then it was stated without them, as Anthropic's API does.
+        calls = int(span.role != WRAPPER)
+        own = self._own[span.id] = calls, input_tokens, output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+        below = self._below.get(span.id)
+        new = self._pass_up(span, own if below is None else _less(self._total(span.id), below))
+        if new[0] or new[1] or new[2]:
+            self._emit(span, agent, model, new, usage.usd if new[0] or new is own else None)
+        if lacks_counts:
+            self._note_uncounted(span, model, agent)
+
+    def _note_uncounted(self, span: SpanRecord, model: str, agent: str) -> None:
+        self._uncounted_model = model
+        parent = self._context.tree.spans.get(span.parent)
+        if parent is not None and parent.role in (WRAPPER, MISSING):
+            self._uncounted_in[parent.id] = model, agent
+            if reply := self._unused_replies.pop(parent.id, None):
+                self.emit(parent, reply)
+
+    def _make_up(self, total: Usage, agent: SpanRecord) -> None:
+        """Emit the tokens that an agent's model calls lost."""
+        _, input_tokens, output_tokens, _, _ = self._below.get(agent.id, _NOTHING)
+        lost = 0, total.input_tokens - input_tokens, total.output_tokens - output_tokens, 0, 0
+        if self._uncounted_model is not None and lost[1] > 0 and lost[2] >= 0:
+            self._emit(agent, agent.agent, self._uncounted_model, lost, None)
+
+    def _pass_up(self, span: SpanRecord, growth: Tally) -> Tally:
+        """Tell the ancestors that `span` stands for more. Returns the part that none of them had counted."""
+        for ancestor in self._context.tree.ancestors(span):
+            role, id = ancestor.role, ancestor.id
+            if role == TOOL or (role == AGENT and not dialect_named(ancestor.dialect).totals_own_calls):
+                break
+            before = self._total(id) if id in self._own else None
+            below = self._below.get(id)
+            self._below[id] = growth if below is None else tuple(map(add, below, growth))
+            if before is not None:
+                growth = _less(self._total(id), before)
+            if role == AGENT:
+                break
+        return growth
+
+    def _total(self, id: str) -> Tally:
+        return tuple(map(max, self._own[id], self._below.get(id, _NOTHING)))
+
+    def _emit(self, span: SpanRecord, agent: str, model: str, tally: Tally, usd: float | None) -> None:
+        context = self._context
+        calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens = tally
+        context.shared.emit(
+            ModelCall(
+                span.end,
+                span.service,
+                context.ids.for_step(span),
+                agent or context.owners.best_guess(span),
+                span.trace,
+                span.id,
+                model,
+                input_tokens,
+                output_tokens,
+                cache_read_tokens,
+                cache_write_tokens,
+                usd,
+                0,
+                span.announced if calls else (),
+                calls,
+            )
+        )
+
+
+def _less(total: Tally, counted: Tally) -> Tally:
+    return tuple(map(sub, total, counted))

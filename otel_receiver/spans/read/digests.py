@@ -1,0 +1,112 @@
+"""Reduces a span's text to digests. That is dear, so each is made only where a later stage may use it."""
+
+from collections.abc import Sequence
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from engine.content import REMEMBERED_CALLS, Digester, digest_prompt
+from engine.steps import Content
+from otel_receiver.decode.model import Plain, Value
+from otel_receiver.dialects.conventions import HANDOFF, RUNS
+from otel_receiver.dialects.messages import parsed, text_of, user_text
+from otel_receiver.dialects.model import AGENT, MODEL, Reading
+from otel_receiver.spans import phrases
+from otel_receiver.spans.read.attributes import has_failed, read_prompt
+from otel_receiver.spans.read.implied_calls import answered_calls
+from otel_receiver.spans.read.notes import TraceNotes
+from otel_receiver.spans.read.shapes import Plan
+from otel_receiver.spans.records import ImpliedCall, Prompt, SpanRecord, Target
+
+_DIGITS = b"0123456789"
+_CALL_IDS = frozenset({"tool_call_id", "toolCallId", "tool_use_id"})
+
+
+class _Digester(Digester):
+    def recall(self, content: Content | None) -> None:
+        """A digester looks closer at a call that it has had before, so it must hear of those that are replayed."""
+        if content is not None and content.arguments and content.result:
+            if len(self._asked) >= REMEMBERED_CALLS and content.arguments not in self._asked:
+                self._asked.clear()
+            self._asked.add(content.arguments)
+
+
+class Digests:
+    def __init__(self) -> None:
+        self._digester = _Digester()
+
+    def recall(self, span: SpanRecord) -> None:
+        if not span.failed:
+            self._digester.recall(span.content)
+        for call in span.implied:
+            self._digester.recall(call.content)
+
+    def of_tool(
+        self, reading: Reading, target: Target | None, *, may_hold_agent: bool
+    ) -> tuple[Content | None, Content | None]:
+        """Its content as a tool call, and as a call to an agent."""
+        arguments, result, failed = reading.arguments, reading.result, reading.failed
+        if (arguments is None and result is None) or reading.operation == HANDOFF or reading.mode == "pass_control":
+            return None, None
+        arguments = _without_call_id(arguments)
+        if target is not None and (target.call or target.explicit):
+            return None, self._digester.call(arguments, result, failed=failed)
+        as_call = self._digester.call(arguments, result, failed=failed) if may_hold_agent else None
+        return self._digester.tool(arguments, result, failed=failed), as_call
+
+    def with_messages(
+        self, span: SpanRecord, reading: Reading, plan: Plan, values: Sequence[Value], notes: TraceNotes
+    ) -> SpanRecord:
+        """Adds what the prompt of a model call, an agent or a whole run tells."""
+        from_model = span.role == MODEL
+        may_be_first = span.start <= notes.first_prompt_start and (
+            from_model or span.role == AGENT or reading.operation in RUNS or not span.parent
+        )
+        may_imply = from_model and not notes.tools.has_tool_spans(span)
+        # Such an agent may have been called with no tool span around it.
+        may_be_called = (
+            span.role == AGENT
+            and span.parent
+            and (plan.dialect.steps_call_agents or notes.tools.was_asked_for(span.agent))
+        )
+        if not (may_be_first or may_imply or may_be_called):
+            return span
+        prompt = read_prompt(reading, plan, values)
+        if may_imply and (implied := self._implied_calls(prompt)):
+            span = replace(span, implied=implied)
+        text = user_text(prompt) if may_be_first or may_be_called else ""
+        if may_be_first and prompt and (text or from_model):
+            span = replace(span, prompt=_prompt_of(text))
+            notes.add_prompt(span)
+        if may_be_called:
+            failed = has_failed(reading.span)
+            answer = None if reading.answer is None else text_of(parsed(reading.answer))
+            span = replace(span, failed=failed, call_content=self._digester.call(text or None, answer, failed=failed))
+        return span
+
+    def _implied_calls(self, prompt: Plain) -> tuple[ImpliedCall, ...]:
+        return tuple(
+            ImpliedCall(digest_prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result))
+            for call, tool, arguments, result in answered_calls(prompt)
+        )
+
+
+def with_answer(span: SpanRecord, answer: Plain) -> SpanRecord:
+    return replace(span, answer=phrases.sample(text_of(parsed(answer))))
+
+
+def _prompt_of(text: str) -> Prompt:
+    if not text:
+        return Prompt()
+    shape = crc32(text.encode(errors="replace").translate(None, _DIGITS))
+    return Prompt(digest_prompt(text), shape, phrases.sample(text))
+
+
+def _without_call_id(arguments: Plain) -> Plain:
+    """Some instrumentations record the call's id among its arguments, which would make every call new."""
+    if isinstance(arguments, str) and '"tool' not in arguments:
+        return arguments
+    values = parsed(arguments)
+    if isinstance(values, dict) and not _CALL_IDS.isdisjoint(values):
+        return {key: value for key, value in values.items() if key not in _CALL_IDS}
+    return arguments

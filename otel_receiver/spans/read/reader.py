@@ -1,0 +1,188 @@
+"""Reads a batch of spans into records."""
+
+from collections.abc import Sequence
+
+from engine.bounded_map import BoundedMap
+from engine.steps import OWN_SCOPE, clip
+from otel_receiver.counts import Counts
+from otel_receiver.decode import Batch, Group
+from otel_receiver.decode.model import MAX_ID_LENGTH, Span, Value
+from otel_receiver.dialects.conventions import CREATE_AGENT
+from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
+from otel_receiver.spans.errors import log_error
+from otel_receiver.spans.names import AttributeNames
+from otel_receiver.spans.read.attributes import read_attributes
+from otel_receiver.spans.read.digests import Digests, with_answer
+from otel_receiver.spans.read.notes import TraceNotes
+from otel_receiver.spans.read.shapes import Plan, Shapes
+from otel_receiver.spans.read.targets import target_of
+from otel_receiver.spans.records import SOME_TOOL, CoverageNote, SpanBatch, SpanRecord, Usage
+from otel_receiver.spans.tool_evidence import ToolEvidence
+
+MAX_NOTED_TRACES = 25_000
+_MAX_NANOSECONDS = 2**63
+
+
+class SpanReader:
+    def __init__(self, names: AttributeNames, counts: Counts) -> None:
+        self._counts = counts
+        self._shapes = Shapes(names)
+        self._digests = Digests()
+        self._notes: BoundedMap[str, TraceNotes] = BoundedMap(MAX_NOTED_TRACES, self._forget_notes)
+        self._errors = 0
+        self._last_read: SpanBatch | None = None
+        # These three are for the batch that is being read. Its spans are known by their places in it.
+        self._noted: dict[str, TraceNotes] = {}
+        self._coverage: dict[CoverageNote, None] = {}
+        self._with_messages: list[tuple[float, int, Reading, Plan, Sequence[Value]]] = []
+
+    def read(self, groups: Batch, now: float) -> SpanBatch:
+        batch = self._last_read = SpanBatch()
+        self._noted, self._coverage, self._with_messages = {}, {}, []
+        for group in groups:
+            self._read_group(batch, group, now)
+        # Messages come last, since the rest of the batch shows that most of them need not be read.
+        self._read_messages(batch)
+        batch.coverage = list(self._coverage)
+        return batch
+
+    def recall(self, batch: SpanBatch) -> None:
+        """Remember a batch that is replayed as if it had been read here."""
+        if batch is not self._last_read:
+            self._noted = {}
+            for span in batch.spans:
+                notes = self._noted.get(span.trace) or self._notes_of(span.trace)
+                notes.add(span)
+                notes.add_prompt(span)
+                self._digests.recall(span)
+
+    def _read_group(self, batch: SpanBatch, group: Group, now: float) -> None:
+        if group.scope == OWN_SCOPE:
+            own = sum(1 for _ in group.spans)
+            batch.received += own
+            batch.own += own
+            return
+        service, scope, shapes = group.service, clip(group.scope), self._shapes.known
+        plain = batch.plain.setdefault(service, {})
+        received = 0
+        for span in group.spans:
+            trace, id, parent, keys, values, details = span
+            received += 1
+            try:
+                shape = shapes[scope, keys]
+            except KeyError:
+                shape = self._shapes.learn(scope, keys)
+            if not (0 < len(trace) <= MAX_ID_LENGTH and 0 < len(id) <= MAX_ID_LENGTH and len(parent) <= MAX_ID_LENGTH):
+                batch.dropped += 1
+                continue
+            nanoseconds = details.end_time_unix_nano
+            end = nanoseconds / 1e9 if nanoseconds and 0 < nanoseconds < _MAX_NANOSECONDS else now
+            if shape is None:
+                others = plain.get(trace)
+                if others is None:
+                    plain[trace] = {id: (parent, end)}
+                elif id in others:
+                    batch.repeated += 1
+                else:
+                    others[id] = parent, end
+                continue
+            began = details.start_time_unix_nano
+            start = began / 1e9 if began and nanoseconds and 0 < began <= nanoseconds < _MAX_NANOSECONDS else end
+            try:
+                operation = None if shape.operation is None else values[shape.operation].string_value
+                plan = shape.plans.get(operation) or self._shapes.plan(shape, operation)
+                batch.spans.append(self._record(span, plan, service, scope, start, end, len(batch.spans)))
+            except Exception:  # noqa: BLE001 - one dialect must not take down the rest
+                self._report_error(batch, shape.dialect.name)
+                batch.dropped += 1
+        batch.received += received
+
+    def _record(
+        self, span: Span, plan: Plan, service: str, scope: str, start: float, end: float, place: int
+    ) -> SpanRecord:
+        trace, id, parent, _, values, details = span
+        reading = read_attributes(plan, values, details)
+        notes = self._noted.get(trace) or self._notes_of(trace)
+        role, dialect, tool = reading.role, plan.dialect, ""
+        usage = content = call_content = None
+        target = target_of(reading) if reading.target or role == TOOL else None
+        if role == TOOL:
+            tool, complete = reading.tool, reading.arguments is not None
+            content, call_content = self._digests.of_tool(
+                reading, target, may_hold_agent=notes.last_turn_start >= start
+            )
+        else:
+            complete = reading.input_tokens != UNKNOWN
+            if role == MODEL:
+                tool = SOME_TOOL if reading.wants_tool else reading.announced[0] if reading.announced else ""
+            if complete or role == MODEL:
+                usage = _usage_of(reading)
+        record = SpanRecord(
+            notes.trace,
+            id,
+            parent if parent.strip("0") else "",
+            role,
+            service,
+            start,
+            end,
+            scope,
+            dialect.name,
+            reading.source or reading.agent,
+            reading.conversation,
+            role == AGENT or (role == MODEL and reading.speaks_for_agent),
+            tool,
+            usage,
+            reading.announced,
+            content,
+            role == TOOL and reading.failed,
+            call_content,
+            target,
+            tuple(map(clip, reading.follows)) if reading.follows else (),
+            reading.operation == CREATE_AGENT,
+        )
+        notes.add(record)
+        if role != WRAPPER:
+            self._coverage[service, dialect.name, role, reading.agent != "", complete, reading.undercounts] = None
+        if role != TOOL and (role != MODEL or plan.prompt is not None or reading.answer):
+            self._with_messages.append((start, place, reading, plan, values))
+        return record
+
+    def _read_messages(self, batch: SpanBatch) -> None:
+        spans = batch.spans
+        last_answers: dict[str, tuple[float, int, Reading]] = {}
+        for _, place, reading, plan, values in sorted(self._with_messages):
+            span = spans[place]
+            try:
+                spans[place] = self._digests.with_messages(span, reading, plan, values, self._noted[span.trace])
+            except Exception:  # noqa: BLE001 - the span still counts
+                self._report_error(batch, span.dialect)
+            if reading.answer and not reading.announced and span.role != WRAPPER:
+                answer = span.end, place, reading
+                last_answers[span.trace] = max(last_answers.get(span.trace, answer), answer)
+        self._with_messages = []
+        for _, place, reading in last_answers.values():
+            spans[place] = with_answer(spans[place], reading.answer)
+
+    def _notes_of(self, trace: str) -> TraceNotes:
+        notes = self._notes.get(trace) or TraceNotes(trace, ToolEvidence(self._counts))
+        self._noted[trace] = notes
+        return self._notes.put(notes.trace, notes)
+
+    def _forget_notes(self, _: str, notes: TraceNotes) -> None:
+        self._counts.evicted += not notes.has_root
+
+    def _report_error(self, batch: SpanBatch, dialect: str) -> None:
+        batch.errors += 1
+        self._errors += 1
+        log_error(dialect, self._errors)
+
+
+def _usage_of(reading: Reading) -> Usage:
+    return Usage(
+        reading.model,
+        reading.input_tokens,
+        reading.output_tokens,
+        reading.cache_read_tokens,
+        reading.cache_write_tokens,
+        None if reading.usd is None else float(reading.usd),
+    )
