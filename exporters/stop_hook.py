@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 from typing import Annotated
@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from engine.alerts import Change
 from engine.rules import Amount, about
-from exporters.notify.delivery import Courier, DeliveryError, finish
+from exporters.delivery.queue import DeliveryQueue
+from exporters.delivery.sender import Delivered, Outcome, Rejected, Sender
 from exporters.notify.settings import check_urls
 from exporters.protocol import Exporter
 from exporters.text import printable
@@ -24,6 +25,7 @@ MAX_RUNNING = 8
 MAX_WAITING = 10_000
 PATIENCE = 300.0
 """Seconds for which a webhook is retried. A run that still spends by then sets the hook off again."""
+VARIABLES = ("event", "scope", "conversation_id", "service", "trace_id", "failure_class", "reason")
 
 Details = dict[str, object]
 
@@ -56,67 +58,82 @@ class StopHookSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 class StopHook(Exporter):
     def __init__(self, settings: StopHookSettings, *, session_id: str) -> None:
         self._session_id = session_id
-        self._routes: list[_Route] = []
-        if url := settings.stop_webhook_url:
-            # Every command imports the settings above, and most have no use for an HTTP client.
-            from exporters.notify.posting import post
-
-            self._routes.append(_Route("stop_webhook", lambda details: post(url, details)))
+        self._senders: dict[str, Sender[Details]] = {}
+        if settings.stop_webhook_url:
+            self._senders["stop_webhook"] = _Webhook(settings.stop_webhook_url)
         if settings.stop_command:
-            self._routes.append(_Route("stop_command", lambda details: _run(settings, details)))
+            self._senders["stop_command"] = _Command(settings.stop_command, settings.stop_command_timeout)
+        self._queues: list[DeliveryQueue[Details]] = [
+            DeliveryQueue(name, MAX_WAITING, when_full="drop_newest", concurrency=MAX_RUNNING, give_up_after=PATIENCE)
+            for name in self._senders
+        ]
+
+    async def start(self) -> None:
+        for queue in self._queues:
+            queue.start(self._senders[queue.name])
 
     def changed(self, changes: Sequence[Change]) -> None:
         for change in changes:
-            for route in self._routes:
+            for queue in self._queues:
                 if change.kind in ("tripped", "stop_ignored"):
-                    route.request(change.conversation_id, _details(change, self._session_id))
+                    queue.put(change.conversation_id, _details(change, self._session_id))
                 elif change.kind == "resumed":
-                    route.withdraw(change.conversation_id)
+                    # A late stop must not end a run that has been resumed.
+                    queue.withdraw(change.conversation_id)
 
     def health(self) -> dict[str, int]:
-        return {name: count for route in self._routes for name, count in route.courier.health(len(route.tasks)).items()}
+        return {name: count for queue in self._queues for name, count in queue.health().items()}
 
     async def shutdown(self, timeout: float) -> None:
-        for route in self._routes:
-            route.courier.closing.set()
-        await finish([task for route in self._routes for task in route.tasks], timeout)
+        await asyncio.gather(*(queue.shutdown(timeout) for queue in self._queues))
 
 
-class _Route:
-    def __init__(self, name: str, send: Callable[[Details], Awaitable[None]]) -> None:
-        self.courier = Courier(name)
-        self.tasks: set[asyncio.Task[None]] = set()
-        self._send = send
-        self._slots = asyncio.Semaphore(MAX_RUNNING)
-        self._wanted: dict[str, Details] = {}
-        """The latest request for each conversation."""
+class _Webhook(Sender[Details]):
+    def __init__(self, url: str) -> None:
+        self._url = url
 
-    def request(self, id: str, details: Details) -> None:
-        if len(self.tasks) >= MAX_WAITING:
-            self.courier.lost += 1
-            return
-        self._wanted[id] = details
-        task = asyncio.create_task(self._deliver(id, details))
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+    async def send(self, batch: list[Details]) -> Outcome:
+        # Every command imports the settings above, and most have no use for an HTTP client.
+        from exporters.delivery.webhook import post_json
 
-    def withdraw(self, id: str) -> None:
-        """A late stop must not end a run that has been resumed."""
-        self._wanted.pop(id, None)
+        return await post_json(self._url, batch[0])
 
-    async def _deliver(self, id: str, details: Details) -> None:
-        async def attempt() -> None:
-            async with self._slots:
-                if self._wanted.get(id) is details:
-                    await self._send(details)
-                    self.courier.sent += 1
 
+class _Command(Sender[Details]):
+    """Never retried, since a command may not be safe to repeat. Its output could hold secrets, and is dropped."""
+
+    def __init__(self, argv: tuple[str, ...], timeout: float) -> None:
+        self._argv = argv
+        self._timeout = timeout
+
+    async def send(self, batch: list[Details]) -> Outcome:
+        [details] = batch
+        variables = {f"STOP_{name.upper()}": printable(str(details[name] or "")) for name in VARIABLES}
         try:
-            await self.courier.deliver(attempt, PATIENCE)
-        except (DeliveryError, asyncio.CancelledError):
-            self.courier.lost += 1
-        if self._wanted.get(id) is details:
-            del self._wanted[id]
+            process = await asyncio.create_subprocess_exec(
+                *self._argv,
+                stdin=PIPE,
+                stdout=DEVNULL,
+                stderr=DEVNULL,
+                env=os.environ | variables,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            return Rejected(f"could not be started: {getattr(error, 'strerror', None) or error}")
+        try:
+            assert process.stdin
+            # A quick command may have ended already, and then uvloop refuses the write.
+            with suppress(RuntimeError):
+                process.stdin.write(f"{json.dumps(details)}\n".encode())
+            process.stdin.close()
+            status = await asyncio.wait_for(process.wait(), self._timeout)
+        except TimeoutError:
+            return Rejected(f"killed after {self._timeout:g} s")
+        finally:
+            if process.returncode is None:
+                _kill(process)
+                await process.wait()
+        return Rejected(f"exited with status {status}") if status else Delivered()
 
 
 def _details(change: Change, session_id: str) -> Details:
@@ -138,38 +155,6 @@ def _details(change: Change, session_id: str) -> Details:
         "timestamp": change.time,
         "session_id": session_id,
     }
-
-
-async def _run(settings: StopHookSettings, details: Details) -> None:
-    """Never retried, since a command may not be safe to repeat. Its output could hold secrets, and is dropped."""
-    names = ("event", "scope", "conversation_id", "service", "trace_id", "failure_class", "reason")
-    variables = {f"STOP_{name.upper()}": printable(str(details[name] or "")) for name in names}
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *settings.stop_command,
-            stdin=PIPE,
-            stdout=DEVNULL,
-            stderr=DEVNULL,
-            env=os.environ | variables,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        raise DeliveryError(f"could not be started: {getattr(error, 'strerror', None) or error}") from None
-    try:
-        assert process.stdin
-        # A quick command may have ended already, and then uvloop refuses the write.
-        with suppress(RuntimeError):
-            process.stdin.write(f"{json.dumps(details)}\n".encode())
-        process.stdin.close()
-        await asyncio.wait_for(process.wait(), settings.stop_command_timeout)
-    except TimeoutError:
-        raise DeliveryError(f"killed after {settings.stop_command_timeout:g} s") from None
-    finally:
-        if process.returncode is None:
-            _kill(process)
-            await process.wait()
-    if process.returncode:
-        raise DeliveryError(f"exited with status {process.returncode}")
 
 
 def _kill(process: asyncio.subprocess.Process) -> None:

@@ -1,16 +1,23 @@
-"""Sends one channel's outbox: one message for each incident, or one for all of them in a storm."""
+"""Merges and paces one channel's news: one message for each incident, or one for all of them in a storm."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 
+from msgspec import Struct
+
+from exporters.delivery.queue import DeliveryQueue
+from exporters.delivery.sender import Delivered, Outcome, Retryable, Sender
+from exporters.delivery.webhook import post_json
 from exporters.notify.channels import Channel
-from exporters.notify.delivery import Courier, DeliveryError, log
-from exporters.notify.outbox import Event, Outbox, Policy
-from exporters.notify.posting import post
+from exporters.notify.history import Announcement, History, Policy, Told
 from exporters.notify.situation import Situation
+from exporters.notify.waiting import Waiting
 from exporters.notify.wording import Message
 
+MAX_WAITING = 1000
+"""Conversations. Those that do not fit are counted, and come in later if their incident is still open."""
 SETTLE = 1.5
 """Seconds for the other alerts of an incident to come in."""
 GAP = 1.0
@@ -23,91 +30,108 @@ STORM_GAP = 20.0
 MAX_GROUP = 250
 
 
-class Destination:
+class StoredDestination(Struct):
+    told: dict[str, Told] = {}
+    waiting: dict[str, Waiting] = {}
+
+
+class Destination(Sender[Waiting]):
+    regroups = True
+    """So that what piled up in an outage goes as one message."""
+
     def __init__(
         self,
         channel: Channel,
         policy: Policy,
         look: Callable[[str], Situation | None],
-        compose: Callable[[Sequence[Event]], Message],
+        compose: Callable[[Sequence[Announcement]], Message],
         save: Callable[[], Awaitable[None]],
     ) -> None:
-        self.channel = channel
-        self.courier = Courier(channel.name)
-        self.outbox = Outbox()
-        self._policy = policy
+        self.queue: DeliveryQueue[Waiting] = DeliveryQueue(
+            channel.name, MAX_WAITING, when_full="drop_newest", stored=True
+        )
+        self.history = History(policy)
+        self._channel = channel
         self._look = look
         self._compose = compose
         self._save = save
-        self._wake = asyncio.Event()
+        self._next_message = 0.0
         self._rested = 0.0
         """When the whole burst will be available again."""
 
-    def offer(self, situation: Situation) -> bool:
-        fitted = self.outbox.offer(situation, self._policy)
-        if self.outbox.waiting:
-            self._wake.set()
-        return fitted
+    def restore(self, stored: StoredDestination) -> None:
+        self.history.told = stored.told
+        for id, waiting in stored.waiting.items():
+            self.queue.put(id, waiting)
 
-    def close(self) -> None:
-        """`run` then sends what is waiting without delay, and returns."""
-        self.courier.closing.set()
-        self._wake.set()
+    def stored(self) -> StoredDestination:
+        return StoredDestination(self.history.told, {each.situations[0].id: each for each in self.queue.items()})
 
-    async def run(self) -> None:
-        courier = self.courier
-        while self.outbox.waiting or not courier.closing.is_set():
-            if not self.outbox.waiting:
-                self._wake.clear()
-                await self._wake.wait()
-                continue
-            settled = min(next(iter(self.outbox.waiting.values())).since + SETTLE - time.time(), SETTLE)
-            await self._save()
-            await courier.pause(max(settled, (1 - self._allowance()) * STORM_GAP))
-            try:
-                await courier.deliver(self._send)
-            except DeliveryError as error:
-                if error.retryable:
-                    return
-            except Exception:  # noqa: BLE001 - one bad message must not end all notifications
-                log.exception("%s: a notification could not be built", courier.name)
-                courier.lost += len(self.outbox.waiting)
-                self.outbox.waiting.clear()
-            await self._save()
-            if self.outbox.waiting or not courier.closing.is_set():
-                await (asyncio.sleep if self.outbox.waiting else courier.pause)(GAP)
+    def offer(self, situation: Situation) -> None:
+        if waiting := self.queue.get(situation.id):
+            self.queue.counts.lost += not waiting.merge(situation)
+        elif self.history.announcement(situation):
+            self.queue.put(situation.id, Waiting(situation.time, [situation]))
+
+    def health(self) -> dict[str, int]:
+        """People count messages, however many incidents each stood for."""
+        return self.queue.health() | {f"{self.queue.name}_sent": self.queue.counts.batches_sent}
+
+    async def linger(self) -> None:
+        settled = min(min(each.since for each in self.queue.items()) + SETTLE - time.time(), SETTLE)
+        await self._save()
+        await self.queue.pause(max(settled, (1 - self._allowance()) * STORM_GAP))
+        await asyncio.sleep(self._next_message - time.monotonic())
+
+    def choose(self, queued: Mapping[Hashable, Waiting]) -> list[Hashable]:
+        chosen: list[Hashable] = []
+        for waiting in sorted(queued.values(), key=attrgetter("since")):
+            if len(chosen) == MAX_GROUP:
+                break
+            # The latest counts and spend, not those of the moment at which it fired.
+            last = waiting.situations[-1]
+            if (latest := self._look(last.id)) and latest.replaces(last):
+                waiting.merge(latest)
+            if self._oldest_news(waiting):
+                chosen.append(last.id)
+        storm = len(chosen) >= STORM or len(chosen) > self._allowance() or self.queue.closing
+        return chosen if storm else chosen[:1]
+
+    async def send(self, batch: list[Waiting]) -> Outcome:
+        news = [(waiting, announcement) for waiting in batch if (announcement := self._oldest_news(waiting))]
+        message = self._compose([announcement for _, announcement in news])
+        outcome = await post_json(self._channel.url, self._channel.body(message))
+        if isinstance(outcome, Retryable):
+            return outcome
+        self._next_message = time.monotonic() + GAP
+        if isinstance(outcome, Delivered):
+            self._rested = max(self._rested, time.monotonic()) + STORM_GAP
+        for waiting, announcement in news:
+            if isinstance(outcome, Delivered):
+                self.history.delivered(announcement)
+            else:
+                self.history.refused(announcement, time.time())
+            self._remove(announcement.situation, waiting)
+        await self._save()
+        return outcome
 
     def _allowance(self) -> float:
         """How many messages may be sent now."""
         return BURST - max(self._rested - time.monotonic(), 0.0) / STORM_GAP
 
-    async def _send(self) -> None:
-        """Chooses afresh at each attempt, so that what piled up in an outage goes as one message."""
-        events = self._choose()
-        if not events:
-            return
-        try:
-            await post(self.channel.url, self.channel.body(self._compose(events)))
-        except DeliveryError as error:
-            if not error.retryable:
-                self.courier.lost += len(events)
-                for event in events:
-                    self.outbox.refused(event, time.time())
-            raise
-        self.courier.sent += 1
-        self._rested = max(self._rested, time.monotonic()) + STORM_GAP
-        for event in events:
-            self.outbox.delivered(event)
+    def _oldest_news(self, waiting: Waiting) -> Announcement | None:
+        """Drops what is no news."""
+        while waiting.situations:
+            if announcement := self.history.announcement(waiting.situations[0]):
+                return announcement
+            self._remove(waiting.situations[0], waiting)
+        return None
 
-    def _choose(self) -> list[Event]:
-        events: list[Event] = []
-        for id in list(self.outbox.waiting):
-            if len(events) == MAX_GROUP:
-                break
-            # The latest counts and spend, not those of the moment at which it fired.
-            if (latest := self._look(id)) and latest.replaces(self.outbox.waiting[id].situations[-1]):
-                self.offer(latest)
-            if event := self.outbox.next_event(id, self._policy):
-                events.append(event)
-        storm = len(events) >= STORM or len(events) > self._allowance() or self.courier.closing.is_set()
-        return events if storm else events[:1]
+    def _remove(self, situation: Situation, waiting: Waiting) -> None:
+        """A newer situation may have taken its place while it was being sent. What is left is queued anew."""
+        if waiting.situations[0] is situation:
+            del waiting.situations[0]
+        if waiting.situations:
+            self.queue.put(situation.id, waiting)
+        else:
+            self.queue.withdraw(situation.id)

@@ -1,6 +1,7 @@
 """Tells every configured channel about incidents, and remembers across restarts what each was told."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from hashlib import sha256
@@ -12,11 +13,11 @@ from engine.alerts import Change
 from engine.core import Engine
 from engine.findings import CRITICAL, NOTICE, WARNING
 from exporters.atomic import replace
+from exporters.delivery.sender import Delivered
+from exporters.delivery.webhook import post_json
 from exporters.notify.channels import Channel, channels_of
-from exporters.notify.delivery import DeliveryError, finish, log
-from exporters.notify.destination import Destination
-from exporters.notify.outbox import Event, Outbox, Policy
-from exporters.notify.posting import post
+from exporters.notify.destination import Destination, StoredDestination
+from exporters.notify.history import Announcement, Policy
 from exporters.notify.settings import NotifySettings
 from exporters.notify.situation import EVERYTHING, Situation, situation_of
 from exporters.notify.wording import Message, compose, trial_message
@@ -24,6 +25,8 @@ from exporters.protocol import Exporter
 from exporters.summary import paced
 
 REVIEW_EVERY = 5.0
+
+_log = logging.getLogger(__name__)
 
 
 class Notifier(Exporter):
@@ -34,55 +37,50 @@ class Notifier(Exporter):
         self._session_id = session_id
         self._trace_url = trace_url
         self._state_file = state_file
-        self._policy = Policy(CRITICAL if settings.min_severity == "critical" else WARNING, settings.notify_cooldown)
+        policy = Policy(CRITICAL if settings.min_severity == "critical" else WARNING, settings.notify_cooldown)
         self._destinations = {
-            _key(channel): Destination(channel, self._policy, self._look, self._compose, self._save)
+            _key(channel): Destination(channel, policy, self._look, self._compose, self._save)
             for channel in channels_of(settings)
         }
-        self._senders: list[asyncio.Task[None]] = []
         self._reviewer: asyncio.Task[None] | None = None
         self._saving = asyncio.Lock()
         self._saved = b""
         self._failed_saves = 0
 
     async def start(self) -> None:
-        for key, outbox in self._load().items():
+        for key, stored in self._load().items():
             if key in self._destinations:
-                self._destinations[key].outbox = outbox
+                self._destinations[key].restore(stored)
         await self._review()
-        self._senders = [asyncio.create_task(destination.run()) for destination in self._destinations.values()]
+        for destination in self._destinations.values():
+            destination.queue.start(destination)
         self._reviewer = asyncio.create_task(self._keep_reviewing())
 
     def changed(self, changes: Sequence[Change]) -> None:
         ids = (change.conversation_id for change in changes if not change.state or change.state.alert.severity > NOTICE)
         for situation in filter(None, map(self._look, dict.fromkeys(ids))):
             for destination in self._destinations.values():
-                destination.courier.lost += not destination.offer(situation)
+                destination.offer(situation)
 
     def health(self) -> dict[str, int]:
         counts = {"notify_state_failed": self._failed_saves}
         for destination in self._destinations.values():
-            counts |= destination.courier.health(len(destination.outbox.waiting))
+            counts |= destination.health()
         return counts
 
     async def shutdown(self, timeout: float) -> None:
         reviewer, self._reviewer = self._reviewer, None
         if reviewer is None:
             return
-        await finish([reviewer], 0)
-        for destination in self._destinations.values():
-            destination.close()
-        await finish(self._senders, timeout)
+        reviewer.cancel()
+        await asyncio.gather(*(destination.queue.shutdown(timeout) for destination in self._destinations.values()))
         await self._save()
-        for destination in self._destinations.values():
-            if waiting := len(destination.outbox.waiting):
-                log.warning("%s: news of %d incidents was not delivered", destination.channel.name, waiting)
 
     def _look(self, id: str) -> Situation | None:
         return situation_of(self._engine, id, time.time())
 
-    def _compose(self, events: Sequence[Event]) -> Message:
-        return compose(events, time.time(), self._session_id, self._trace_url)
+    def _compose(self, announcements: Sequence[Announcement]) -> Message:
+        return compose(announcements, time.time(), self._session_id, self._trace_url)
 
     async def _keep_reviewing(self) -> None:
         while True:
@@ -95,22 +93,24 @@ class Notifier(Exporter):
         incidents, breaker, now = self._engine.store.incidents, self._engine.breaker, time.time()
         active = [id for id, conversation in incidents.items() if conversation.level or conversation.trip]
         for destination in self._destinations.values():
-            outbox = destination.outbox
-            async for id in paced({EVERYTHING: None, **dict.fromkeys(active), **outbox.told}):
+            history, queue = destination.history, destination.queue
+            async for id in paced({EVERYTHING: None, **dict.fromkeys(active), **history.told}):
                 conversation = incidents.get(id)
                 level, trip = (conversation.level, conversation.trip) if conversation else (0, breaker.paused)
                 if id != EVERYTHING and conversation is None:
-                    outbox.told.pop(id, None)
-                elif outbox.review(id, level, trip, now, self._policy) and (situation := self._look(id)):
+                    history.told.pop(id, None)
+                    continue
+                may_have_news = not queue.get(id) and history.review(id, level, trip, now)
+                if may_have_news and not queue.full and (situation := self._look(id)):
                     destination.offer(situation)
 
-    def _load(self) -> dict[str, Outbox]:
+    def _load(self) -> dict[str, StoredDestination]:
         if not (self._state_file and self._state_file.exists()):
             return {}
         try:
-            return msgspec.json.decode(self._state_file.read_bytes(), type=dict[str, Outbox])
+            return msgspec.json.decode(self._state_file.read_bytes(), type=dict[str, StoredDestination])
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            log.warning("Open incidents will be announced again, since %s is unreadable: %s", self._state_file, error)
+            _log.warning("Open incidents will be announced again, since %s is unreadable: %s", self._state_file, error)
             return {}
 
     async def _save(self) -> None:
@@ -121,13 +121,13 @@ class Notifier(Exporter):
     async def _write(self, path: Path) -> None:
         async with self._saving:
             try:
-                state = msgspec.json.encode({key: one.outbox for key, one in self._destinations.items()})
+                state = msgspec.json.encode({key: one.stored() for key, one in self._destinations.items()})
                 if state != self._saved:
                     await asyncio.to_thread(replace, path, state)
                     self._saved = state
             except (OSError, ValueError) as error:
                 if not self._failed_saves:
-                    log.warning("A restart may notify twice, since %s cannot be written: %s", path, error)
+                    _log.warning("A restart may notify twice, since %s cannot be written: %s", path, error)
                 self._failed_saves += 1
 
 
@@ -141,10 +141,7 @@ async def send_test(settings: NotifySettings) -> dict[str, str | None]:
     """One attempt on each configured channel. Returns its error, or None where the message was taken."""
 
     async def attempt(channel: Channel) -> tuple[str, str | None]:
-        try:
-            await post(channel.url, channel.body(trial_message(time.time())))
-        except DeliveryError as error:
-            return channel.name, str(error)
-        return channel.name, None
+        outcome = await post_json(channel.url, channel.body(trial_message(time.time())))
+        return channel.name, None if isinstance(outcome, Delivered) else outcome.reason
 
     return dict(await asyncio.gather(*map(attempt, channels_of(settings))))

@@ -1,4 +1,4 @@
-"""Events in words. Text from outside goes only into `Part.facts`, which every channel shows literally."""
+"""Announcements in words. Text from outside goes only into `Part.facts`, which every channel shows literally."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from engine.findings import CRITICAL, SEVERITY_NAMES
 from exporters.failure_classes import FAILURE_CLASSES
-from exporters.notify.outbox import Event, EventKind
+from exporters.notify.history import Announcement, AnnouncementKind
 from exporters.notify.situation import EVERYTHING, Situation
 from exporters.text import dollars, printable
 
 MAX_OTHER_CAUSES = 2
 SEVERITIES = ("info", "warning", "critical")
 
-_COUNTED: dict[EventKind, str] = {
+_COUNTED: dict[AnnouncementKind, str] = {
     "stop_ignored": "still spending after a stop",
     "tripped": "asked to stop",
     "escalated": "escalated",
@@ -44,17 +44,17 @@ class Message(Struct, frozen=True):
     """For programs."""
 
 
-def compose(events: Sequence[Event], now: float, session_id: str, trace_url: str) -> Message:
-    events = sorted(events, key=lambda e: (SEVERITIES.index(_severity(e)), e.situation.wasted_usd), reverse=True)
-    parts = [_part(event, trace_url) for event in events]
-    incidents = [_details(event, part) for event, part in zip(events, parts, strict=True)]
-    title, kind, failure_class = parts[0].title, str(events[0].kind), incidents[0]["failure_class"]
-    if len(events) > 1:
-        counts = Counter(event.kind for event in events)
+def compose(announcements: Sequence[Announcement], now: float, session_id: str, trace_url: str) -> Message:
+    announcements = sorted(announcements, key=_urgency, reverse=True)
+    parts = [_part(announcement, trace_url) for announcement in announcements]
+    incidents = [_details(announcement, part) for announcement, part in zip(announcements, parts, strict=True)]
+    title, kind, failure_class = parts[0].title, str(announcements[0].kind), incidents[0]["failure_class"]
+    if len(announcements) > 1:
+        counts = Counter(announcement.kind for announcement in announcements)
         tally = ", ".join(f"{counts[kind]:,} {words}" for kind, words in _COUNTED.items() if counts[kind])
-        title, kind = f"{len(events):,} incidents: {tally}", "group"
+        title, kind = f"{len(announcements):,} incidents: {tally}", "group"
     details = {"type": failure_class, "event": kind, "session_id": session_id, "incidents": incidents}
-    return Message(title, _severity(events[0]), now, parts, details)
+    return Message(title, _severity(announcements[0]), now, parts, details)
 
 
 def trial_message(now: float) -> Message:
@@ -62,14 +62,20 @@ def trial_message(now: float) -> Message:
     return Message(part.title, "info", now, [part], {"type": "test", "event": "test", "incidents": []})
 
 
-def _severity(event: Event) -> str:
-    if event.kind in ("resolved", "resumed"):
+def _urgency(announcement: Announcement) -> tuple[int, float]:
+    return SEVERITIES.index(_severity(announcement)), announcement.situation.wasted_usd
+
+
+def _severity(announcement: Announcement) -> str:
+    if announcement.kind in ("resolved", "resumed"):
         return "info"
-    return SEVERITY_NAMES[CRITICAL if event.kind in ("tripped", "stop_ignored") else event.situation.level].lower()
+    return SEVERITY_NAMES[
+        CRITICAL if announcement.kind in ("tripped", "stop_ignored") else announcement.situation.level
+    ].lower()
 
 
-def _part(event: Event, trace_url: str) -> Part:
-    situation, causes, trip = event.situation, event.causes, event.situation.trip
+def _part(announcement: Announcement, trace_url: str) -> Part:
+    situation, causes, trip = announcement.situation, announcement.causes, announcement.situation.trip
     explanation = FAILURE_CLASSES[causes[0].failure_class] if causes else None
     subject = explanation.title if explanation else "All conversations" if situation.id == EVERYTHING else "One run"
     level = SEVERITY_NAMES.get(situation.level, "")
@@ -83,11 +89,11 @@ def _part(event: Event, trace_url: str) -> Part:
         "stop_ignored": ("STOP IGNORED", "The stop has not reached the agent. End its process another way."),
         "resolved": ("RESOLVED", quiet),
         "resumed": ("RESUMED", "The stop was lifted."),
-    }[event.kind]
+    }[announcement.kind]
     facts = [cause.summary for cause in causes[:1]]
     if situation.id != EVERYTHING:
         facts += [_place(situation), _spend(situation)]
-    if trip and event.kind == "stop_ignored":
+    if trip and announcement.kind == "stop_ignored":
         facts.append(f"Since the stop: {_amount(trip.tokens_after, trip.usd_after, situation)}")
     facts += [f"Also: {cause.summary}" for cause in causes[1 : 1 + MAX_OTHER_CAUSES]]
     link = ""
@@ -121,12 +127,12 @@ def _amount(tokens: int, usd: float, situation: Situation) -> str:
     return f"{'at least ' if situation.unpriced else ''}{dollars(usd)} ({tokens:,} tokens)"
 
 
-def _details(event: Event, part: Part) -> dict[str, object]:
-    situation, causes = event.situation, event.causes
+def _details(announcement: Announcement, part: Part) -> dict[str, object]:
+    situation, causes = announcement.situation, announcement.causes
     unknown = situation.unpriced and not situation.usd
     return {
-        "event": event.kind,
-        "severity": _severity(event),
+        "event": announcement.kind,
+        "severity": _severity(announcement),
         "timestamp": situation.time,
         "failure_class": causes[0].failure_class if causes else "manual_stop",
         "causes": [{"failure_class": cause.failure_class, "summary": cause.summary} for cause in causes],

@@ -8,13 +8,14 @@ from engine.alerts import ChangeKind
 from engine.findings import SEVERITY_NAMES
 from engine.rules import FailureClass
 from engine.steps import OWN_SCOPE, STEPS_EVENT
+from exporters.otel.endpoint import Signal
 
 SCOPE = OWN_SCOPE
 MAX_SERIES = 1000
 SERIES_IDLE_SECONDS = 3600.0
 
 
-class Event(Struct, frozen=True):
+class EventType(Struct, frozen=True):
     name: str
     description: str
     span: bool = False
@@ -40,16 +41,32 @@ class Metric(Struct, frozen=True):
         return self.name.replace(".", "_") + ("_total" if self.kind == "counter" else "")
 
 
-EVENTS: dict[ChangeKind, Event] = {
-    "fired": Event("loopsight.alert.fired", "An alert opened, or came back after it had resolved", span=True),
-    "escalated": Event("loopsight.alert.escalated", "A warning became critical", span=True),
-    "repeated": Event("loopsight.alert.repeated", "A critical alert's count has doubled"),
-    "resolved": Event("loopsight.alert.resolved", "An alert went quiet, or its conversation was resumed"),
-    "tripped": Event("loopsight.breaker.tripped", "A conversation was stopped, or all were paused", span=True),
-    "resumed": Event("loopsight.breaker.resumed", "A stop or a pause was lifted"),
-    "stop_ignored": Event("loopsight.breaker.stop_ignored", "A stopped run is still calling models"),
+class ExportQueue(Struct, frozen=True):
+    signal: Signal
+    capacity: int
+    batch_size: int
+    batch_is_one_record: bool = False
+
+
+QUEUES = {
+    "events": ExportQueue("logs", 10_000, 100),
+    "alert_spans": ExportQueue("traces", 10_000, 100),
+    "ingest_spans": ExportQueue("traces", 100_000, 500),
+    "steps": ExportQueue("logs", 100_000, 500, batch_is_one_record=True),
+    "metrics": ExportQueue("metrics", 1, 1),
 }
-STEPS = Event(STEPS_EVENT, "With `--export-steps`: a JSON array of steps, for another loopsight to read")
+"""They are separate, so that a flood of steps costs no alert."""
+
+EVENTS: dict[ChangeKind, EventType] = {
+    "fired": EventType("loopsight.alert.fired", "An alert opened, or came back after it had resolved", span=True),
+    "escalated": EventType("loopsight.alert.escalated", "A warning became critical", span=True),
+    "repeated": EventType("loopsight.alert.repeated", "A critical alert's count has doubled"),
+    "resolved": EventType("loopsight.alert.resolved", "An alert went quiet, or its conversation was resumed"),
+    "tripped": EventType("loopsight.breaker.tripped", "A conversation was stopped, or all were paused", span=True),
+    "resumed": EventType("loopsight.breaker.resumed", "A stop or a pause was lifted"),
+    "stop_ignored": EventType("loopsight.breaker.stop_ignored", "A stopped run is still calling models"),
+}
+STEPS = EventType(STEPS_EVENT, "With `--export-steps`: a JSON array of steps, for another loopsight to read")
 
 ATTRIBUTES: dict[str, str] = {}
 """Of events and alert spans, with what each means."""
@@ -85,7 +102,7 @@ _SEVERITY = Label("severity", tuple(name.lower() for name in SEVERITY_NAMES.valu
 _ALERT = (_CLASS, _SEVERITY, Label("covered", ("false", "true")))
 _SPENDER = (_SERVICE, Label("agent"), Label("model"))
 _INPUT = Label("signal", ("spans", "logs"))
-QUEUE = Label("queue", ("events", "alert_spans", "ingest_spans", "steps", "metrics"))
+QUEUE = Label("queue", tuple(QUEUES))
 INTAKE_OUTCOME = Label("outcome", ("mapped", "ignored", "duplicate", "dropped"))
 
 METRICS: list[Metric] = []
@@ -145,7 +162,7 @@ FAULTS = _counter("faults", "fault", "Exceptions that were caught and logged")
 DISK_ERRORS = _counter("disk.errors", "error", "Failed writes to the run folder")
 EVICTIONS = _counter("evictions", "item", "What was forgotten to stay within a limit", Label("kind"))
 EXPORTED = _counter("export.sent", "item", "Items that the OTLP endpoint took", QUEUE)
-EXPORT_DROPPED = _counter("export.dropped", "item", "Items lost to a full queue or a permanent error", QUEUE)
+EXPORT_DROPPED = _counter("export.dropped", "item", "Items lost to a full queue, or rejected by the endpoint", QUEUE)
 EXPORT_FAILURES = _counter("export.failures", "attempt", "Exports that failed, retried or not", QUEUE)
 EXPORT_WAITING = _gauge("export.waiting", "item", "Items not yet delivered", QUEUE)
 HEALTH = _gauge(

@@ -12,30 +12,19 @@ from engine.alerts import Change
 from engine.core import Engine
 from engine.findings import NOTICE
 from engine.steps import Delegation, ModelCall, Step, ToolCall
-from exporters.otel import destinations
-from exporters.otel.catalogue import EVENTS
-from exporters.otel.destinations import Signal
+from exporters.delivery.queue import DeliveryQueue
+from exporters.delivery.sender import Sender
+from exporters.otel.catalogue import EVENTS, QUEUES
+from exporters.otel.endpoint import is_on, is_self, url_of
 from exporters.otel.ids import ids_of
 from exporters.otel.metrics import Metrics, Snapshot
-from exporters.otel.outbox import Outbox
 from exporters.otel.settings import OtelSettings
 from exporters.protocol import Exporter
 
-MAX_WAITING_ALERTS = 10_000
-MAX_WAITING_STEPS = 100_000
 DEFAULT_METRIC_INTERVAL_MS = 60_000
 METRICS_AFTER_ALERT_SECONDS = 5.0
 """An alert brings the next export of metrics forward, but no closer to the last one than this."""
 LAST_METRICS_SECONDS = 2.0
-
-_QUEUES: dict[str, tuple[Signal, int, int]] = {
-    "events": ("logs", MAX_WAITING_ALERTS, 100),
-    "alert_spans": ("traces", MAX_WAITING_ALERTS, 100),
-    "ingest_spans": ("traces", MAX_WAITING_STEPS, 500),
-    "steps": ("logs", MAX_WAITING_STEPS, 500),
-    "metrics": ("metrics", 1, 1),
-}
-"""The signal, capacity and batch size of each. They are separate, so that a flood of steps costs no alert."""
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +44,7 @@ class OtelExporter(Exporter):
         self._ids = session_id, instance_id
         self._own_ports = own_ports
         self._metrics = Metrics(engine, health, time.time())
-        self._outboxes: dict[str, Outbox[Any]] = {}
+        self._queues: dict[str, DeliveryQueue[Any]] = {}
         self._alerted = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None
         self._collecting: asyncio.Task[None] | None = None
@@ -63,36 +52,41 @@ class OtelExporter(Exporter):
     async def start(self) -> None:
         self._metrics.start()
         optional = {"ingest_spans": self._settings.export_ingest_spans, "steps": self._settings.export_steps}
-        for name, (signal, capacity, batch_size) in _QUEUES.items():
-            if destinations.is_on(signal) and optional.get(name, True):
-                self._outboxes[name] = Outbox(name, capacity, batch_size)
+        for name, kind in QUEUES.items():
+            if is_on(kind.signal) and optional.get(name, True):
+                self._queues[name] = DeliveryQueue(f"otel_{name}", kind.capacity)
             elif optional.get(name):
                 flag = "--export-" + name.replace("_", "-")
-                _log.warning("%s does nothing until OTEL_EXPORTER_OTLP_ENDPOINT is set, for %s", flag, signal)
-        if "metrics" in self._outboxes:
+                _log.warning("%s does nothing until OTEL_EXPORTER_OTLP_ENDPOINT is set, for %s", flag, kind.signal)
+        if "metrics" in self._queues:
             await self._queue_metrics()
             self._collecting = asyncio.create_task(self._collect_periodically())
-        if self._outboxes:
-            self._connecting = asyncio.create_task(asyncio.to_thread(self._connect))
+        if self._queues:
+            self._connecting = asyncio.create_task(self._connect())
 
     def stepped(self, steps: Sequence[Step]) -> None:
-        if outbox := self._outboxes.get("steps"):
-            outbox.put(steps)
-        if outbox := self._outboxes.get("ingest_spans"):
-            outbox.put([step for step in steps if not step.trace and type(step) in (Delegation, ModelCall, ToolCall)])
+        if queue := self._queues.get("steps"):
+            queue.extend(steps)
+        if queue := self._queues.get("ingest_spans"):
+            queue.extend([step for step in steps if not step.trace and type(step) in (Delegation, ModelCall, ToolCall)])
 
     def changed(self, changes: Sequence[Change]) -> None:
         for change in changes:
             self._metrics.count(change)
-        if self._outboxes and (alerts := [change for change in changes if not _is_notice(change)]):
+        if self._queues and (alerts := [change for change in changes if not _is_notice(change)]):
             self._alerted.set()
-            if outbox := self._outboxes.get("events"):
-                outbox.put(alerts)
-            if outbox := self._outboxes.get("alert_spans"):
-                outbox.put([change for change in alerts if self._has_span(change)])
+            if queue := self._queues.get("events"):
+                queue.extend(alerts)
+            if queue := self._queues.get("alert_spans"):
+                queue.extend([change for change in alerts if self._has_span(change)])
 
     def health(self) -> dict[str, int]:
-        return {key: count for outbox in list(self._outboxes.values()) for key, count in outbox.health().items()}
+        health: dict[str, int] = {}
+        for queue in self._queues.values():
+            counts = queue.counts
+            named = {"sent": counts.sent, "dropped": counts.lost, "failures": counts.failed_attempts}
+            health |= {f"{queue.name}_{what}": count for what, count in (named | {"waiting": queue.waiting}).items()}
+        return health
 
     async def prometheus(self, accept: str) -> tuple[bytes, str]:
         """The body and content type of a scrape."""
@@ -104,42 +98,49 @@ class OtelExporter(Exporter):
             return
         if self._collecting:
             self._collecting.cancel()
+        deadline = time.monotonic() + timeout
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await connecting
                 await self._queue_metrics()
-                await asyncio.gather(*map(_drain, self._outboxes.values()))
-        for outbox in list(self._outboxes.values()):
-            outbox.close()
+        left = deadline - time.monotonic()
+        # Metrics are always waiting, so a backend that hangs would hold up every shutdown for them alone.
+        limits = {"metrics": min(left, LAST_METRICS_SECONDS)}
+        await asyncio.gather(*(queue.shutdown(limits.get(name, left)) for name, queue in self._queues.items()))
 
     def _has_span(self, change: Change) -> bool:
         if change.state is None or not EVENTS[change.kind].span:
             return False
         return bool(ids_of(change.state.alert)[0]) or self._settings.export_ingest_spans
 
-    def _connect(self) -> None:
-        from exporters.otel.records import Records
-        from exporters.otel.sender import SdkSender
-
-        records = Records(*self._ids, invent_traces=self._settings.export_ingest_spans)
+    async def _connect(self) -> None:
         to_itself = []
-        for name, outbox in list(self._outboxes.items()):
-            signal = _QUEUES[name][0]
+        for name, queue in list(self._queues.items()):
             try:
-                if destinations.is_self(destinations.endpoint(signal), self._own_ports):
-                    to_itself.append(name)
-                    del self._outboxes[name]
+                if sender := await asyncio.to_thread(self._make_sender, name, queue):
+                    queue.start(sender)
                 else:
-                    outbox.start(getattr(records, name), SdkSender(signal))
+                    to_itself.append(name)
+                    del self._queues[name]
             except Exception as error:  # noqa: BLE001 - variables meant for a parent process must not end detection
                 _log.error("No OTLP export of %s: %s", name, error)
         if to_itself:
             _log.warning("No OTLP export of %s: the endpoint is this loopsight", ", ".join(to_itself))
 
+    def _make_sender(self, name: str, queue: DeliveryQueue[Any]) -> Sender[Any] | None:
+        """None if the endpoint is this process."""
+        from exporters.otel.records import Records
+        from exporters.otel.sender import OtlpSender
+
+        if is_self(url_of(QUEUES[name].signal), self._own_ports):
+            return None
+        records = Records(*self._ids, invent_traces=self._settings.export_ingest_spans)
+        return OtlpSender(QUEUES[name], queue, getattr(records, name))
+
     async def _collect_periodically(self) -> None:
         given = os.environ.get("OTEL_METRIC_EXPORT_INTERVAL", "").strip()
         interval = ((given.isdecimal() and int(given)) or DEFAULT_METRIC_INTERVAL_MS) / 1000
-        while "metrics" in self._outboxes:
+        while "metrics" in self._queues:
             await asyncio.sleep(min(interval, METRICS_AFTER_ALERT_SECONDS))
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval - METRICS_AFTER_ALERT_SECONDS):
@@ -151,9 +152,9 @@ class OtelExporter(Exporter):
                 _log.exception("Could not collect metrics")
 
     async def _queue_metrics(self) -> None:
-        if outbox := self._outboxes.get("metrics"):
+        if queue := self._queues.get("metrics"):
             now = time.time()
-            outbox.put([(now, await self._metrics.collect(now))])
+            queue.extend([(now, await self._metrics.collect(now))])
 
 
 def _is_notice(change: Change) -> bool:
@@ -164,12 +165,3 @@ def _render(snapshot: Snapshot, accept: str) -> tuple[bytes, str]:
     from exporters.otel.prometheus import render
 
     return render(snapshot, accept)
-
-
-async def _drain(outbox: Outbox[Any]) -> None:
-    """Metrics are always waiting, so a dead backend would hold up every shutdown for them alone."""
-    outbox.hurry()
-    with suppress(TimeoutError):
-        async with asyncio.timeout(LAST_METRICS_SECONDS if outbox.name == "metrics" else None):
-            while outbox.running:
-                await asyncio.sleep(0.01)

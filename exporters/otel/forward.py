@@ -1,18 +1,16 @@
 """Inline placement: passes OTLP requests on as they came. Nothing is queued, since the sender retries."""
 
 import re
-from urllib.parse import unquote
 
 import aiohttp
 from yarl import URL
 
-from exporters.otel.destinations import Signal, is_self
+from exporters.otel.endpoint import Signal, is_self, parse_headers
 from exporters.otel.settings import OtelSettings
 
 TIMEOUT_SECONDS = 10.0
 
 _CONTENT_TYPES = {"protobuf": "application/x-protobuf", "json": "application/json"}
-_HEADER = re.compile(r"\s*([\w.-]+)\s*=\s*([ -~]*?)\s*", re.ASCII)
 
 
 class Forwarder:
@@ -21,7 +19,9 @@ class Forwarder:
         self._base = _base_url(settings.forward)
         if is_self(self._base, own_ports):
             raise ValueError("--forward points at this loopsight; give the address of the next hop")
-        self._headers = _headers(settings.forward_headers)
+        self._headers, well_formed = parse_headers(settings.forward_headers)
+        if not well_formed:
+            raise ValueError("--forward-headers takes name=value,name=value")
         if self._base.user and "authorization" in self._headers:
             raise ValueError("give credentials in --forward or in --forward-headers, not both")
         self._session: aiohttp.ClientSession | None = None
@@ -66,10 +66,3 @@ def _base_url(text: str) -> URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise ValueError("--forward takes an OTLP/HTTP base URL, such as http://collector:4318")
     return url
-
-
-def _headers(text: str) -> dict[str, str]:
-    entries = [_HEADER.fullmatch(unquote(entry)) for entry in text.split(",") if entry.strip()]
-    if not all(entries):
-        raise ValueError("--forward-headers takes name=value,name=value")
-    return {entry[1].lower(): entry[2] for entry in entries if entry}

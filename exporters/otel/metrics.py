@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import copy
 
 from engine.alerts import Change, cycles_in, state_of
+from engine.bounded_map import BoundedMap
 from engine.conversation import Conversation
 from engine.core import Engine
 from engine.detectors.velocity import usd_per_minute
@@ -50,7 +51,8 @@ class Metrics:
         self._edges: Totals = {}
         self._spend: Totals = {}
         self._waste: Totals = {}
-        self._wasting: dict[str, Exemplar] = {}
+        self._wasting: BoundedMap[str, Exemplar] = BoundedMap(c.MAX_SERIES, self._count_lost_exemplar)
+        self._lost_exemplars = 0
         self._collecting = asyncio.Lock()
 
     def start(self) -> None:
@@ -70,8 +72,8 @@ class Metrics:
             return
         if state and all(ids := ids_of(state.alert)):
             point.exemplar = Exemplar(*ids, change.time, 1)
-            if state.wasted_usd and state.alert.severity > NOTICE and len(self._wasting) < c.MAX_SERIES:
-                self._wasting[state.service] = Exemplar(*ids, change.time, state.wasted_usd)
+            if state.wasted_usd and state.alert.severity > NOTICE:
+                self._wasting.put(state.service, Exemplar(*ids, change.time, state.wasted_usd))
 
     async def collect(self, now: float) -> Snapshot:
         async with self._collecting:
@@ -140,7 +142,7 @@ class Metrics:
         async for key, (usd,) in growth(before, self._waste, (OTHER,)):
             if usd:
                 point = self._add(c.WASTED_COST, key, usd)
-                point.exemplar = self._wasting.pop(key[0], point.exemplar)
+                point.exemplar = self._wasting.discard(key[0]) or point.exemplar
 
     def _read_velocity(self) -> None:
         ledger, rules = self._engine.ledger, self._engine.rules.general
@@ -152,9 +154,12 @@ class Metrics:
         for key, value in self._health().items():
             metric, labels = _HEALTH_KEYS.get(key, (c.HEALTH, (key,)))
             (self._add if metric.kind == "gauge" else self._raise_to)(metric, labels, value)
-        evicted = self._engine.ledger.evicted | {"series": sum(series.evicted for series in self._series.values())}
-        for kind, count in evicted.items():
+        own = {"series": sum(series.evicted for series in self._series.values()), "exemplars": self._lost_exemplars}
+        for kind, count in (self._engine.ledger.evicted | own).items():
             self._raise_to(c.EVICTIONS, (kind,), count)
+
+    def _count_lost_exemplar(self, service: str, exemplar: Exemplar) -> None:
+        self._lost_exemplars += 1
 
     def _add(self, metric: c.Metric, labels: Labels, amount: float) -> Point:
         return self._series[metric.name].add(labels, amount, self._now)

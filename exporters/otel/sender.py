@@ -1,106 +1,93 @@
-"""The SDK's OTLP exporters, and why one of them failed."""
+"""Encodes a batch with the SDK's encoders, sends it, and reads a partial success."""
 
-import logging
-import re
-import threading
-from enum import Enum
-from importlib import import_module
-from typing import Any
+import asyncio
+from collections.abc import Callable
+from typing import Any, Protocol
 
-import requests
+from google.protobuf.message import Message
+from msgspec import Struct, structs
+from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from exporters.otel.destinations import Signal, uses_grpc, variable
-from exporters.otel.outbox import Failure
+from exporters.delivery.queue import DeliveryQueue
+from exporters.delivery.sender import Delivered, Outcome, Rejected, Retryable, Sender
+from exporters.otel.catalogue import ExportQueue
+from exporters.otel.endpoint import Endpoint, Signal
 from exporters.text import printable
 
-DEFAULT_TIMEOUT_SECONDS = 10.0
-MAX_TIMEOUT_SECONDS = 30.0
+LINGER_SECONDS = 0.05
 MAX_REASON_LENGTH = 300
 
-_EXPORTERS: dict[Signal, tuple[str, str]] = {
-    "traces": ("trace_exporter", "OTLPSpanExporter"),
-    "logs": ("log_exporter", "OTLPLogExporter"),
-    "metrics": ("metric_exporter", "OTLPMetricExporter"),
+
+class Transport(Protocol):
+    async def export(self, request: Message) -> Message | Retryable | Rejected:
+        """The response, or why there is none."""
+
+    async def close(self) -> None: ...
+
+
+class _Schema(Struct, frozen=True):
+    encode: Callable[[Any], Message]
+    response: type[Message]
+    rejected: str
+    """The field in which a partial success has its count."""
+
+
+_SCHEMAS: dict[Signal, _Schema] = {
+    "traces": _Schema(encode_spans, ExportTraceServiceResponse, "rejected_spans"),
+    "logs": _Schema(encode_logs, ExportLogsServiceResponse, "rejected_log_records"),
+    "metrics": _Schema(encode_metrics, ExportMetricsServiceResponse, "rejected_data_points"),
 }
-_PERMANENT_HTTP = frozenset(range(400, 600)) - {429, 502, 503, 504}
-_RETRYABLE_GRPC = frozenset(
-    ("CANCELLED", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
-)
-
-_URL_PATH = re.compile(r"url: /\S*")
-"""Some backends take a secret in the path."""
 
 
-class _Complaints(logging.Handler):
-    """The SDK returns only that an export failed. The status and the reason are in what it logs."""
+class OtlpSender(Sender[Any]):
+    def __init__(self, kind: ExportQueue, queue: DeliveryQueue[Any], to_records: Callable[[list[Any]], object]) -> None:
+        """Reads files and imports the transport, so make it off the event loop. Raises if a variable cannot be used."""
+        self.batch_size = kind.batch_size
+        self._items_per_record = kind.batch_size if kind.batch_is_one_record else 1
+        self._queue = queue
+        self._to_records = to_records
+        self._schema = _SCHEMAS[kind.signal]
+        self._transport = _transport(Endpoint.of(kind.signal), self._schema)
+        self._to_retry: Message | None = None
+        """Records get random ids, and every attempt at a batch must carry the same."""
 
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.by_thread: dict[int, list[logging.LogRecord]] = {}
+    async def linger(self) -> None:
+        if self._queue.waiting < self.batch_size:
+            await self._queue.pause(LINGER_SECONDS)
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if (records := self.by_thread.get(threading.get_ident())) is not None:
-            records.append(record)
+    async def send(self, batch: list[Any]) -> Outcome:
+        request, self._to_retry = self._to_retry, None
+        if request is None:
+            request = await asyncio.to_thread(lambda: self._schema.encode(self._to_records(batch)))
+        answer = await self._transport.export(request)
+        outcome = self._read(answer) if isinstance(answer, Message) else answer
+        if isinstance(outcome, Retryable):
+            self._to_retry = request
+        return structs.replace(outcome, reason=printable(outcome.reason)[:MAX_REASON_LENGTH])
 
+    async def close(self) -> None:
+        await self._transport.close()
 
-class _Session(requests.Session):
-    def request(self, *args: Any, **options: Any) -> requests.Response:
-        # Otherwise REQUESTS_CA_BUNDLE would win over OTEL_EXPORTER_OTLP_CERTIFICATE.
-        options["verify"] = self.verify
-        response = super().request(*args, **options)
-        # The SDK follows no redirect, and would count it as delivered.
-        if 300 <= response.status_code < 400:
-            raise ValueError("the endpoint redirects; give its final URL")
-        return response
-
-
-def _hide_header(record: logging.LogRecord) -> bool:
-    record.msg, record.args = "An entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out", ()
-    return True
-
-
-_complaints = _Complaints()
-_sdk_log = logging.getLogger("opentelemetry.exporter.otlp")
-_sdk_log.addHandler(_complaints)
-_sdk_log.setLevel(logging.WARNING)
-_sdk_log.propagate = False
-logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
-
-
-class SdkSender:
-    def __init__(self, signal: Signal) -> None:
-        module, name = _EXPORTERS[signal]
-        # The specification gives milliseconds and Python's SDK seconds. The cap makes either harmless.
-        timeout = min(float(variable(signal, "TIMEOUT") or 0) or DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS)
-        options: dict[str, Any] = {"timeout": timeout}
-        transport = "grpc" if uses_grpc(signal) else "http"
-        if transport == "grpc":
-            import grpc
-
-            # Left to itself, the SDK raises on the standard value "none".
-            compression = variable(signal, "COMPRESSION").lower()
-            options["compression"] = grpc.Compression.Gzip if compression == "gzip" else grpc.Compression.NoCompression
-        else:
-            options["session"] = _Session()
-        exporter = getattr(import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module}"), name)
-        # Their filters hide a complaint that is like the last one.
-        for logger in ("opentelemetry.exporter.otlp.proto.grpc.exporter", exporter.__module__):
-            logging.getLogger(logger).filters.clear()
-        self._exporter = exporter(**options)
-
-    def send(self, payload: Any) -> Failure | None:
-        records = _complaints.by_thread[threading.get_ident()] = []
-        if self._exporter.export(payload).name == "SUCCESS":
-            return None
-        message = _URL_PATH.sub("url: …", records[0].getMessage()) if records else "no reason given"
-        reason = printable(message)[:MAX_REASON_LENGTH]
-        return Failure(reason, any(_is_permanent(value) for record in records for value in record.args or ()))
-
-    def close(self) -> None:
-        self._exporter.shutdown()
+    def _read(self, response: Any) -> Delivered | Rejected:
+        rejected = getattr(response.partial_success, self._schema.rejected)
+        message = response.partial_success.error_message
+        if rejected > 0:
+            return Rejected(
+                f"part of a batch was rejected: {message or 'no reason given'}", rejected * self._items_per_record
+            )
+        return Delivered(message)
 
 
-def _is_permanent(value: object) -> bool:
-    if isinstance(value, int):
-        return value in _PERMANENT_HTTP
-    return isinstance(value, Enum) and value.name not in _RETRYABLE_GRPC
+def _transport(endpoint: Endpoint, schema: _Schema) -> Transport:
+    if endpoint.uses_grpc:
+        from exporters.otel.grpc_transport import GrpcTransport
+
+        return GrpcTransport(endpoint)
+    from exporters.otel.http_transport import HttpTransport
+
+    return HttpTransport(endpoint, schema.response)

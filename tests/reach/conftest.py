@@ -1,6 +1,7 @@
 import pytest
 
-from exporters.notify import delivery, destination, notifier
+from exporters.delivery import retry
+from exporters.notify import destination, notifier
 from tests.reach.rig import listening
 
 
@@ -19,6 +20,6 @@ async def inbox():
 def short_waits(monkeypatch):
     monkeypatch.setattr(destination, "SETTLE", 0.02)
     monkeypatch.setattr(destination, "GAP", 0.005)
-    monkeypatch.setattr(delivery, "FIRST_BACKOFF", 0.005)
-    monkeypatch.setattr(delivery, "MAX_BACKOFF", 0.02)
+    monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.005)
+    monkeypatch.setattr(retry, "MAX_BACKOFF", 0.02)
     monkeypatch.setattr(notifier, "REVIEW_EVERY", 0.03)

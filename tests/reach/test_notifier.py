@@ -9,7 +9,7 @@ from aiohttp import web
 from engine import checkpoint
 from engine.rules import Limits
 from engine.steps import Delegation
-from exporters.notify import destination, outbox
+from exporters.notify import destination, history
 from exporters.notify.notifier import Notifier, send_test
 from exporters.notify.settings import NotifySettings
 from tests.reach.rig import TRACE, Fleet, until
@@ -184,7 +184,7 @@ async def test_a_steady_trickle_is_grouped_once_the_burst_is_used(inbox, monkeyp
 
 
 async def test_a_full_queue_counts_its_losses_and_catches_up(inbox, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_WAITING", 5)
+    monkeypatch.setattr(destination, "MAX_WAITING", 5)
     fleet = Fleet()
     async with notifying(fleet, inbox) as exporter:
         for number in range(9):
@@ -272,7 +272,7 @@ async def test_a_refusal_is_neither_hammered_nor_taken_for_delivery(inbox, monke
         await until(lambda: exporter.health()["webhook_lost"])
         await exporter._review()
         assert (len(inbox.attempts), exporter.health()["webhook_waiting"]) == (1, 0)
-        monkeypatch.setattr(outbox, "RETRY_REFUSED_AFTER", 0)
+        monkeypatch.setattr(history, "RETRY_REFUSED_AFTER", 0)
         await heard(fleet, 1)
     assert inbox.events == ["firing"]
 

@@ -2,11 +2,15 @@
 
 import gzip
 import threading
+import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -17,7 +21,8 @@ REQUESTS = {
     "metrics": ExportMetricsServiceRequest,
 }
 SERVICES = {"traces": "trace.v1.TraceService", "logs": "logs.v1.LogsService", "metrics": "metrics.v1.MetricsService"}
-GRPC_CODES = {400: grpc.StatusCode.INVALID_ARGUMENT, 503: grpc.StatusCode.UNAVAILABLE}
+DECOMPRESSORS = {None: bytes, "gzip": gzip.decompress, "deflate": zlib.decompress}
+GRPC_CODES = {400: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 500: "INTERNAL", 503: "UNAVAILABLE"}
 
 
 def attributes(message):
@@ -41,7 +46,12 @@ class Backend:
         self.answering = threading.Event()
         self.answering.set()
         self.taken = []
-        self.refused = 0
+        self.refused = []
+        self.times = []
+        """When each request came."""
+        self.retry_after = None
+        """Whole seconds, sent with a refusal."""
+        self.response = b""
         self._on_request = on_request
         self.port = self._serve_grpc(port, tls) if protocol == "grpc" else self._serve_http(port, tls)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
@@ -79,26 +89,29 @@ class Backend:
     def _take(self, signal, headers, body):
         self.answering.wait()
         status = self.status
+        self.times.append(time.monotonic())
         if status == 200:
             self.taken.append((signal, headers, body))
             if self._on_request:
                 self._on_request(signal, body)
         else:
-            self.refused += 1
+            self.refused.append((signal, headers, body))
         return status
 
     def _serve_http(self, port, tls):
-        take = self._take
+        backend = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                if self.headers["Content-Encoding"] == "gzip":
-                    body = gzip.decompress(body)
+                body = DECOMPRESSORS[self.headers["Content-Encoding"]](body)
                 headers = {name.lower(): value for name, value in self.headers.items()} | {":path": self.path}
-                self.send_response(take(self.path.rpartition("/")[2], headers, body))
-                self.send_header("Content-Length", "0")
+                self.send_response(backend._take(self.path.rpartition("/")[2], headers, body))
+                if backend.retry_after is not None:
+                    self.send_header("Retry-After", str(backend.retry_after))
+                self.send_header("Content-Length", str(len(backend.response)))
                 self.end_headers()
+                self.wfile.write(backend.response)
 
             def log_message(self, *_):
                 pass
@@ -114,8 +127,13 @@ class Backend:
         def export(signal, body, context):
             status = self._take(signal, dict(context.invocation_metadata()), body)
             if status != 200:
-                context.abort(GRPC_CODES[status], "refused")
-            return b""
+                code = grpc.StatusCode[GRPC_CODES[status]]
+                details = Status(code=code.value[0], message="refused")
+                if self.retry_after is not None:
+                    details.details.add().Pack(RetryInfo(retry_delay={"seconds": self.retry_after}))
+                context.set_trailing_metadata([("grpc-status-details-bin", details.SerializeToString())])
+                context.abort(code, details.message)
+            return self.response
 
         server = grpc.server(ThreadPoolExecutor(8))
         for signal, service in SERVICES.items():

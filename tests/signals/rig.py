@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 import time
 from contextlib import contextmanager
@@ -86,9 +87,9 @@ def rig(env=None, *, engine=None, own_ports=(), **settings):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
-    others = {name: text for name, text in os.environ.items() if not name.startswith("OTEL_")}
+    others = {name: text for name, text in os.environ.items() if not re.search("^OTEL_|_PROXY$", name.upper())}
     patient = mock.patch("exporters.otel.exporter.LAST_METRICS_SECONDS", PATIENCE)
-    with patient, mock.patch.dict(os.environ, others | (env or {}), clear=True):
+    with patient, mock.patch.dict(os.environ, others | {"OTEL_EXPORTER_OTLP_TIMEOUT": "30"} | (env or {}), clear=True):
         made = Rig(loop, engine or new_engine(), OtelSettings(**settings), set(own_ports))
         try:
             made.run(made.exporter.start())

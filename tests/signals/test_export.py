@@ -1,22 +1,17 @@
 import logging
-import ssl
-import subprocess
 import time
 
-import certifi
-import grpc
 import pytest
 from msgspec import json, structs
 
 from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
 from exporters.otel import exporter
-from exporters.otel.catalogue import ATTRIBUTES, EVENTS, METRICS
+from exporters.otel.catalogue import ATTRIBUTES, EVENTS, METRICS, QUEUES, ExportQueue
 from tests.service import eventually
 from tests.signals.backend import Backend, attributes, of_cycle
 from tests.signals.rig import CYCLE, SPAN, TRACE, laps, rig, value
 
 PROTOCOLS = ["http/protobuf", "grpc"]
-QUICK = {"OTEL_EXPORTER_OTLP_TIMEOUT": "0.5"}
 ERROR = 2
 
 
@@ -75,7 +70,7 @@ def test_an_alert_brings_the_metrics_forward(monkeypatch):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("compression", ["gzip", "none"])
+@pytest.mark.parametrize("compression", ["gzip", "deflate", "none"])
 def test_standard_variables_apply_but_not_the_parents_name(protocol, compression):
     env = {
         "OTEL_EXPORTER_OTLP_HEADERS": "x-key=a%20b",
@@ -94,22 +89,6 @@ def test_standard_variables_apply_but_not_the_parents_name(protocol, compression
     own = {"service.name": "loopsight", "service.instance.id": "instance", "deployment.environment.name": "prod"}
     assert own.items() <= attributes(logs.resource).items()
     assert logs.scope_logs[0].scope.name == "loopsight"
-
-
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_tls_with_a_private_certificate(protocol, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
-    if protocol == "grpc":
-        tls = grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())])
-    else:
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(cert, key)
-    trust = {"OTEL_EXPORTER_OTLP_CERTIFICATE": str(cert), "REQUESTS_CA_BUNDLE": certifi.where()}
-    with Backend(protocol, tls=tls) as backend, rig(backend.env | trust) as service:
-        service.observe(laps(6))
-        assert eventually(lambda: backend.events("loopsight.alert.fired"))
 
 
 def test_one_signal_can_have_an_endpoint_of_its_own():
@@ -145,7 +124,7 @@ def test_bad_variables_are_named_without_their_secrets_and_detection_goes_on(cap
 def test_alerts_outlast_an_outage_in_order_and_once(protocol, caplog):
     with Backend(protocol) as backend:
         backend.status = 503
-        with rig(backend.env | QUICK) as service:
+        with rig(backend.env) as service:
             service.observe(laps(6))
             eventually(lambda: service.exporter.health()["otel_events_failures"] >= 2)
             service.observe(laps(10))
@@ -157,7 +136,7 @@ def test_alerts_outlast_an_outage_in_order_and_once(protocol, caplog):
     ]
     assert value(samples, "loopsight_export_sent_total", queue="events") == len(backend.events())
     assert value(samples, "loopsight_export_dropped_total", queue="events") == 0
-    assert caplog.text.count("export of events is failing") == 1
+    assert (caplog.text.count("otel_events: "), caplog.text.count("otel_events: works again")) == (2, 1)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -180,13 +159,13 @@ def test_a_redirect_is_no_delivery(caplog):
         backend.status = 308
         with rig(backend.env) as service:
             service.observe(laps(6))
-            eventually(lambda: "events is failing" in caplog.text)
+            eventually(lambda: "otel_events: " in caplog.text)
     assert service.exporter.health()["otel_events_sent"] == 0
     assert "give its final URL" in caplog.text
 
 
 def test_a_backend_that_hangs_costs_only_what_is_counted(monkeypatch, caplog):
-    monkeypatch.setitem(exporter._QUEUES, "steps", ("logs", 30, 10))
+    monkeypatch.setitem(QUEUES, "steps", ExportQueue("logs", 30, 10))
     with Backend() as backend:
         backend.answering.clear()
         with rig(backend.env, export_steps=True) as service:

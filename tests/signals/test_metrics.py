@@ -199,6 +199,6 @@ from exporters.otel.settings import OtelSettings
 engine = Engine(RuleBook(Rules()), Limits())
 exporter = OtelExporter(engine, OtelSettings(), session_id="s", instance_id="i", health=dict, own_ports=set())
 asyncio.run(exporter.start())
-print([name for name in ("opentelemetry.sdk", "prometheus_client", "grpc", "requests") if name in sys.modules])
+print([name for name in ("opentelemetry.sdk", "prometheus_client", "grpc") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], env={}, text=True) == "[]\n"

@@ -1,0 +1,1 @@
+"""The one queue and retry policy behind OTLP export, notifications and the stop hook."""
