@@ -1,7 +1,6 @@
 """OTLP over gRPC. Handlers take the request's bytes as they came, so it is parsed once and forwarded unchanged."""
 
 import asyncio
-import socket
 from http import HTTPStatus
 from typing import NoReturn
 
@@ -31,16 +30,6 @@ _CODES = {
 }
 
 
-class GrpcServer:
-    def __init__(self, server: grpc.aio.Server, port: int) -> None:
-        self._server = server
-        self.port = port
-
-    async def stop(self, grace: float | None = None) -> None:
-        """Refuse new calls, and give running ones `grace` seconds. Safe to call twice."""
-        await self._server.stop(grace)
-
-
 async def start_grpc(
     receiver: Receiver,
     forward: Forward | None,
@@ -48,11 +37,8 @@ async def start_grpc(
     *,
     token: str | None = None,
     tls: tuple[bytes, bytes] | None = None,
-) -> GrpcServer:
-    """Listen on each `host:port`, or raise OSError. All with port 0 share one free port.
-
-    `tls` is the certificate chain and its key, as PEM.
-    """
+) -> grpc.aio.Server:
+    """Listen on each `host:port`, or raise OSError. `tls` is the certificate chain and its key, as PEM."""
     server = grpc.aio.server(options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_BODY_BYTES)])
     server.add_generic_rpc_handlers(
         [
@@ -61,26 +47,16 @@ async def start_grpc(
         ]
     )
     credentials = tls and grpc.ssl_server_credentials([(tls[1], tls[0])])
-    port = 0
     try:
         for address in addresses:
-            host, _, wanted = address.rpartition(":")
-            port = _free_port(host, int(wanted) or port)
             if credentials:
-                server.add_secure_port(f"{host}:{port}", credentials)
+                server.add_secure_port(address, credentials)
             else:
-                server.add_insecure_port(f"{host}:{port}")
+                server.add_insecure_port(address)
     except RuntimeError as error:
         raise OSError(f"gRPC cannot listen on {address}{': check the certificate and key' if tls else ''}") from error
     await server.start()
-    return GrpcServer(server, port)
-
-
-def _free_port(host: str, port: int) -> int:
-    """Bind once ourselves: when gRPC cannot, it prints its internals and hides the cause."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host.strip("[]"), port), family=family) as probe:
-        return int(probe.getsockname()[1])
+    return server
 
 
 def _handler(

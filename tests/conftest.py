@@ -16,7 +16,8 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.fixture
 def dead_port():
-    """Refuses connections. It stays bound, so that no other test's server can take it."""
+    """Refuses connections until this test listens on it. It stays bound, so that no other test is given it."""
     with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]

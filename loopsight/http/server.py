@@ -15,7 +15,7 @@ from exporters.otel.forward import Forwarder
 from loopsight.config.settings import Settings, UsageError
 from loopsight.http import listeners
 from loopsight.http.slow_headers import refuse_slow_headers
-from loopsight.http.web_app import make_app, route_ingest_first
+from loopsight.http.web_app import make_app
 from loopsight.runtime import console
 from loopsight.runtime.service import Service, calm_garbage_collector
 from otel_receiver.intake import Forward
@@ -81,7 +81,6 @@ async def started(settings: Settings, *, shared: bool, resumable: bool) -> Async
             lingering_time=1.0,
         )
         await runner.setup()
-        route_ingest_first(runner)
         stack.push_async_callback(runner.cleanup)
         stack.callback(asyncio.create_task(refuse_slow_headers(runner)).cancel)
         for listener in (each for group in sockets.values() for each in group):

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from aiohttp import hdrs, web
 from msgspec import json, structs
@@ -55,21 +54,6 @@ def make_app(service: Service, forward: Forward | None) -> web.Application:
         web.route(route.method, route.path, _guarded(route.handler, gate, service, heard)) for route in routes
     )
     return app
-
-
-def route_ingest_first(runner: web.AppRunner) -> None:
-    """Spares the busiest route the router, which costs about 3 µs a request. Call it before listening."""
-    assert runner.server is not None
-    routed = runner.server.request_handler
-    ingest = next(route.handler for route in runner.app.router.routes() if route.get_info().get("path") == "/ingest")
-
-    def handle(request: Any) -> Awaitable[web.StreamResponse]:
-        plain = (
-            request.raw_path == "/ingest" and request.method == hdrs.METH_POST and hdrs.EXPECT not in request.headers
-        )
-        return (ingest if plain else routed)(request)
-
-    runner.server.request_handler = handle
 
 
 def _guarded(

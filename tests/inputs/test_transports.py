@@ -26,6 +26,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from otel_receiver import grpc_server, http, intake
 from tests.inputs.builders import Sink, claude_event, logs
+from tests.service import run
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 REQUEST = logs([claude_event("api_request", 1, request_id="r1", input_tokens=100, output_tokens=10)])
@@ -63,8 +64,8 @@ class Served(Sink):
 
 
 @pytest.fixture
-def serve():
-    def run(scenario, forward=None, **grpc_options):
+def serve(dead_port):
+    def run_scenario(scenario, forward=None, **grpc_options):
         async def main():
             served = Served()
             app = web.Application()
@@ -72,19 +73,19 @@ def serve():
             runner = web.AppRunner(app, shutdown_timeout=0.1)
             await runner.setup()
             await web.TCPSite(runner, "127.0.0.1", 0).start()
-            server = await grpc_server.start_grpc(served.receiver, forward, ["127.0.0.1:0"], **grpc_options)
-            served.http_port, served.grpc_port = runner.addresses[0][1], server.port
+            served.http_port, served.grpc_port = runner.addresses[0][1], dead_port
+            server = await grpc_server.start_grpc(served.receiver, forward, [f"127.0.0.1:{dead_port}"], **grpc_options)
             try:
                 await scenario(served)
             finally:
-                await server.stop()
+                await server.stop(None)
                 await runner.cleanup()
             assert served.receiver.bytes_in_flight == 0
             return served
 
         return asyncio.run(main())
 
-    return run
+    return run_scenario
 
 
 @pytest.mark.parametrize("transport", ["http", "grpc"])
@@ -289,7 +290,9 @@ def test_grpc_over_tls(serve, tmp_path):
     assert serve(scenario, tls=(certificate, key)).usage() == ONE_CALL
 
 
-def test_a_busy_grpc_port_is_a_quiet_os_error(capfd):
-    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as busy, pytest.raises(OSError, match="in use"):
-        asyncio.run(grpc_server.start_grpc(Sink().receiver, None, [f"127.0.0.1:{busy.getsockname()[1]}"]))
-    assert capfd.readouterr().err == ""
+def test_a_busy_grpc_port_is_explained_in_one_line(tmp_path):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as busy:
+        ports = ("--port=0", "--otlp-http-port=0", f"--otlp-grpc-port={busy.getsockname()[1]}")
+        result = run("serve", *ports, "--log-dir", tmp_path)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, line.endswith("is in use. Choose another with --otlp-grpc-port")) == (2, True)

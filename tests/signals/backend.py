@@ -111,7 +111,8 @@ class Backend:
                     self.send_header("Retry-After", str(backend.retry_after))
                 self.send_header("Content-Length", str(len(backend.response)))
                 self.end_headers()
-                self.wfile.write(backend.response)
+                if backend.response:
+                    self.wfile.write(backend.response)
 
             def log_message(self, *_):
                 pass
