@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.wire import Request, post
 from tests.service import ENVIRONMENT
 
 PROGRAMS = Path(__file__).parents[1] / ".e2e"
@@ -61,10 +62,7 @@ def percentile(values: Sequence[float], share: float) -> float:
 def post_all(port: int, path: str, bodies: Iterable[bytes], content_type: str) -> None:
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         for body in bodies:
-            connection.request("POST", path, body, {"content-type": content_type})
-            response = connection.getresponse()
-            if (text := response.read()) and response.status >= 300:
-                raise SystemExit(f"{path} answered {response.status}: {text!r}")
+            post(connection, Request(path, body), content_type)
 
 
 @contextmanager

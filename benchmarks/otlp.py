@@ -3,8 +3,10 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import grpc
+from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -20,23 +22,19 @@ SETTLE_SECONDS = 2.6
 Sender = Callable[[Service, Sequence[bytes]], None]
 
 
-def decode_spans(bodies: Sequence[bytes]) -> int:
-    """The baseline: parse, and put each span's attributes in a dict."""
+def decode(request: type[Message], bodies: Sequence[bytes]) -> int:
+    """The baseline: parse, and put the attributes of each span or log record in a dict."""
+    kind, records = ("spans", "spans") if request is ExportTraceServiceRequest else ("logs", "log_records")
     count = 0
     for body in bodies:
-        for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-            for scope in resource.scope_spans:
-                count += len([{each.key: each.value for each in span.attributes} for span in scope.spans])
+        for resource in getattr(request.FromString(body), f"resource_{kind}"):
+            for scope in getattr(resource, f"scope_{kind}"):
+                count += len([{each.key: each.value for each in one.attributes} for one in getattr(scope, records)])
     return count
 
 
-def decode_logs(bodies: Sequence[bytes]) -> int:
-    count = 0
-    for body in bodies:
-        for resource in ExportLogsServiceRequest.FromString(body).resource_logs:
-            for scope in resource.scope_logs:
-                count += len([{each.key: each.value for each in log.attributes} for log in scope.log_records])
-    return count
+decode_spans = partial(decode, ExportTraceServiceRequest)
+decode_logs = partial(decode, ExportLogsServiceRequest)
 
 
 def load_json(bodies: Sequence[bytes]) -> int:

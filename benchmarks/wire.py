@@ -17,8 +17,8 @@ class Request(NamedTuple):
     body: bytes
 
 
-def post(connection: http.client.HTTPConnection, request: Request) -> None:
-    kind = "application/x-protobuf" if request.path.startswith("/v1/") else "application/json"
+def post(connection: http.client.HTTPConnection, request: Request, content_type: str = "") -> None:
+    kind = content_type or ("application/x-protobuf" if request.path.startswith("/v1/") else "application/json")
     connection.request("POST", request.path, request.body, {"content-type": kind})
     response = connection.getresponse()
     if (text := response.read()) and response.status >= 300:
