@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from benchmarks.harness import ORIGINAL_PYTHON, QUIET, Row, compared, confirm, least_cpu
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration, Steps, Tick
 from engine.steps import Delegation
 
 EVENTS = 400_000
@@ -38,14 +38,14 @@ def edges(shape: str, agents: int, events: int) -> list[tuple[str, str]]:
 
 def ours(pairs: list[tuple[str, str]]) -> float:
     def work() -> None:
-        engine = Engine(RuleBook(Rules()), Limits())
+        engine = Engine(Configuration())
         for number, (source, target) in enumerate(pairs):
             now = time.time()
-            engine.observe((Delegation(now, "bench", "default", source, target=target),), now)
+            engine.apply(Steps(now, (Delegation(now, "bench", "default", source, target=target),)))
             engine.take_changes()
             if not number % TICK_EVERY:
-                engine.advance(now)
-        confirm("delegations", sum(route.count for route in engine.ledger.routes.values()), len(pairs))
+                engine.apply(Tick(now))
+        confirm("delegations", sum(route.count for route in engine.views.routes.values()), len(pairs))
 
     return len(pairs) / least_cpu(work, 2)
 

@@ -57,7 +57,7 @@ def alarmed(run: Run) -> bool:
     analysis = Analysis(Configuration(), Pricer({}), Faults())
     analysis.consume(list(steps_of(run)))
     analysis.replay.finish()
-    return bool(analysis.replay.engine.store.incidents)
+    return any(analysis.replay.engine.views.incidents())
 
 
 def main(path: str) -> None:

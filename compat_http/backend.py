@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from engine.core import Engine
 from engine.steps import Step
+from engine.views import Views
 
 
 class Backend(Protocol):
     @property
-    def engine(self) -> Engine: ...
+    def views(self) -> Views: ...
 
     def consume(self, steps: Sequence[Step]) -> None: ...
 

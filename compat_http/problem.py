@@ -3,7 +3,7 @@
 import msgspec
 from aiohttp import web
 
-from engine.breaker import Verdict
+from engine.views import Verdict
 
 PROBLEM_TYPE = "https://github.com/agentsonar/agentsonar/blob/main/docs/problems/coordination-prevented.md"
 

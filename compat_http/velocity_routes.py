@@ -11,10 +11,10 @@ from msgspec import Struct, ValidationError
 
 from compat_http.backend import Backend
 from compat_http.wire import read_object, refusal, reply
-from engine.core import Engine
-from engine.detectors.velocity import usd_per_minute
 from engine.findings import SEVERITY_NAMES
 from engine.rules import Rules
+from engine.spend import usd_per_minute
+from engine.views import Views
 
 SIGNALS = ("token_velocity", "tool_chain", "cost_velocity")
 SETTINGS = {
@@ -23,7 +23,7 @@ SETTINGS = {
 }
 """The route's keys, and the setting behind each."""
 MAX_SESSIONS = 100
-SESSIONS_PER_SLICE = 1000
+SESSIONS_PER_SLICE = 500
 
 
 class Session(Struct, gc=False):
@@ -38,10 +38,10 @@ class Session(Struct, gc=False):
 
 def velocity_routes(backend: Backend) -> list[web.RouteDef]:
     async def status(_: web.Request) -> web.Response:
-        return reply(await _status(backend.engine, time()))
+        return reply(await _status(backend.views, time()))
 
     async def read_config(_: web.Request) -> web.Response:
-        return reply(_config(backend.engine.rules.general))
+        return reply(_config(backend.views.rules))
 
     async def change_config(request: web.Request) -> web.Response:
         values = await read_object(request, "invalid settings")
@@ -72,12 +72,13 @@ def _config(rules: Rules) -> dict[str, Any]:
     return {key: getattr(rules, setting) for key, setting in SETTINGS.items()}
 
 
-async def _status(engine: Engine, now: float) -> dict[str, Any]:
-    rules = engine.rules.general
-    sessions = await _sessions(engine, now, rules)
-    tokens, usd = engine.ledger.meter.window(now, rules.velocity_window)
+async def _status(views: Views, now: float) -> dict[str, Any]:
+    rules = views.rules
+    sessions = await _sessions(views, now, rules.velocity_window)
+    tokens, usd = views.velocity(now)
     chain = max((session.consecutive_tool_calls for session in sessions), default=0)
-    values = {"token_velocity": tokens, "tool_chain": chain, "cost_velocity": usd_per_minute(usd, rules)}
+    rate = usd_per_minute(usd, rules.velocity_window)
+    values = {"token_velocity": tokens, "tool_chain": chain, "cost_velocity": rate}
     thresholds = {signal: getattr(rules, f"{signal}_threshold") for signal in SIGNALS}
     breaches = {
         signal: getattr(rules, f"{signal}_enabled") and values[signal] >= thresholds[signal] for signal in SIGNALS
@@ -99,16 +100,13 @@ async def _status(engine: Engine, now: float) -> dict[str, Any]:
     }
 
 
-async def _sessions(engine: Engine, now: float, rules: Rules) -> list[Session]:
+async def _sessions(views: Views, now: float, window: int) -> list[Session]:
     sessions = []
-    for number, conversation in enumerate(list(engine.store.open.values()), 1):
+    for number, each in enumerate(views.conversations(now, window), 1):
         if not number % SESSIONS_PER_SLICE:
             await asyncio.sleep(0)
-        if conversation.shared or now - conversation.heard > rules.velocity_window:
-            continue
-        tokens, usd = conversation.velocity(now, rules.velocity_window)
-        # A chain that has finished must not keep the alert on.
-        chain = 0 if conversation.ended else conversation.tool_calls - conversation.turn.tool_calls
-        rate, severity = round(usd_per_minute(usd, rules), 6), SEVERITY_NAMES.get(conversation.level)
-        sessions.append(Session(conversation.id, conversation.service, tokens, round(usd, 6), rate, chain, severity))
+        if not each.is_group and now - each.heard <= window:
+            usd, rate = round(each.usd_in_window, 6), round(each.usd_per_minute, 6)
+            severity = SEVERITY_NAMES.get(each.level)
+            sessions.append(Session(each.id, each.service, each.tokens_in_window, usd, rate, each.chain, severity))
     return sessions

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -32,6 +32,9 @@ class BoundedMap(dict[K, V]):
     @property
     def weight(self) -> int:
         return len(self) + self._extra_weight
+
+    def weight_of(self, key: K) -> int:
+        return 1 + self._extra_weights.get(key, 0)
 
     def put(self, key: K, value: V, weight: int | None = None) -> V:
         """Makes it the newest entry. Without a weight it keeps the one that it had, which for a new entry is 1."""
@@ -70,3 +73,14 @@ class BoundedMap(dict[K, V]):
                 else:
                     self.discard(key)
                     self._on_evict(key, value)
+
+
+def make_room(table: dict[K, V], capacity: int, worth: Callable[[V], Any] | None = None) -> dict[K, V]:
+    """For a plain dict inside stored state. If it is full, this removes an eighth, and returns that to be counted.
+
+    Entries of least worth go first, and of those the oldest.
+    """
+    if len(table) < capacity:
+        return {}
+    keys = sorted(table, key=lambda key: worth(table[key])) if worth else table
+    return {key: table.pop(key) for key in list(islice(keys, len(table) // 8 + 1))}

@@ -1,22 +1,27 @@
-"""The engine: steps and ticks go in, changes come out. The same inputs always give the same state."""
+"""The engine: inputs go in, changes come out. The same inputs always give the same state."""
 
 from collections.abc import Sequence
 
-from engine.alerts import Alerts, Change
-from engine.breaker import Breaker, trips
-from engine.conversation import Conversation
-from engine.detectors import stall
-from engine.findings import NOTICE, Finding
-from engine.inputs import Configure, Finish, Input, Steps, Stop, Tick
-from engine.judge import Judge, OnFault
-from engine.ledger import Bookkeeper, Ledger
-from engine.rules import Limits, RuleBook, Rules
-from engine.shared_incidents import SharedIncidents
+from engine.alerting.breaker import Breaker
+from engine.alerting.changes import Change, Trip
+from engine.alerting.incidents import Incidents
+from engine.alerting.lifecycle import Lifecycle
+from engine.detectors import DETECTORS
+from engine.detectors.groups import GroupDetectors
+from engine.dispatch import Dispatcher, OnFault
+from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
+from engine.rules import RuleBook
+from engine.state.conversation import Conversation
+from engine.state.ledger import Ledger
+from engine.state.store import Store
 from engine.steps import DEFAULT_CONVERSATION, Step
-from engine.store import Store
+from engine.views import Views
+
+__all__ = ["Engine", "OnFault"]
 
 RESIZE_EVERY = 16
 FIRST_RESIZES = (2, 5, 10)
+WORK_PER_TICK = 2000
 
 
 def _reraise(part: str, error: Exception) -> None:
@@ -24,52 +29,68 @@ def _reraise(part: str, error: Exception) -> None:
 
 
 class Engine:
-    def __init__(
-        self, rules: RuleBook, limits: Limits, on_fault: OnFault = _reraise, ledger: Ledger | None = None
-    ) -> None:
-        self.rules = rules
-        self.ledger = ledger or Ledger()
-        self.books = Bookkeeper(self.ledger, limits)
-        self.store = Store(self.ledger, limits)
-        self._alerts = Alerts(self.store, self.books)
-        self.breaker = Breaker(self.store, self._alerts, self.ledger)
-        self._shared = SharedIncidents(self.store, self.books, rules, self._report)
-        self._judge = Judge(self.store, self.books, self._shared, self.breaker, self._report, on_fault)
+    """`apply` is the one way to change it, and `views` the one way to read it. Only storage touches its parts."""
+
+    def __init__(self, configuration: Configuration, on_fault: OnFault = _reraise) -> None:
+        self._rules = rules = RuleBook()
+        self.ledger = ledger = Ledger(configuration.limits, lambda routes: self.groups.forget_routes(routes))
+        self.store = store = Store(ledger)
+        trips: dict[str, Trip] = {}
+        incidents = Incidents(store, ledger, trips, lambda key: self.breaker.lift(key))
+        self._lifecycle = Lifecycle(incidents, store.timers, ledger, trips, rules)
+        self.breaker: Breaker = Breaker(store, incidents, self._lifecycle, trips)
+        self.groups: GroupDetectors = GroupDetectors(store, ledger, incidents, self.breaker, rules)
+        detectors = [kind(store.timers, ledger, rules) for kind in DETECTORS]
+        self._dispatcher = Dispatcher(detectors, self.groups, ledger, incidents, self.breaker, on_fault)
         self._on_fault = on_fault
+        self.views = Views(store, ledger, self.breaker, rules)
+        self._configure(configuration)
 
     def apply(self, input: Input) -> bool:
         """Returns whether anything may have changed, which is when a replay needs this input."""
+        # What is due comes first, so that a replay under other settings needs no ticks but the recorded ones.
+        woke = input.now >= self.store.timers.next and self._wake(input.now)
+        if type(input) is Steps:
+            self._observe(input.steps, input.now)
+            return True
         match input:
-            case Steps():
-                self.observe(input.steps, input.now)
             case Tick():
-                return self.advance(input.now, expire=input.expire)
-            case Stop(id=str(id)):
-                (self.stop if input.stopped else self.resume)(id, input.now)
-            case Stop():
+                idle_since = input.now - self._rules.general.forget_after
+                expired = input.expire and self.store.expire(idle_since, WORK_PER_TICK)
+                return self.groups.advance(input.now) or expired or woke
+            case Stop(id=None):
                 self.breaker.pause(input.stopped, input.now)
+            case Stop(id=str(id)):
+                (self._stop if input.stopped else self._resume)(id, input.service, input.now)
             case Configure():
-                self.configure(input.configuration.rule_book(), input.configuration.limits)
+                self._configure(input.configuration)
             case Finish():
-                self.observe(input.steps, input.now)
-                self.finish(input.now)
+                self._observe(input.steps, input.now)
+                self._finish(input.now)
         return True
 
-    def configure(self, rules: RuleBook, limits: Limits) -> None:
-        self.rules = self._shared.rules = rules
-        self.books.limits = self.store.limits = limits
+    def take_changes(self) -> Sequence[Change]:
+        changes = self._lifecycle.changes
+        if not changes:
+            return ()
+        self._lifecycle.changes = []
+        return changes
 
-    def observe(self, steps: Sequence[Step], now: float) -> None:
-        store, book, breaker, handlers = self.store, self.rules, self.breaker, self._judge.handlers
+    def _configure(self, configuration: Configuration) -> None:
+        general = configuration.rules.changed(configuration.changed)
+        self._rules.replace(general, configuration.services, configuration.agents)
+        self.ledger.limits = configuration.limits
+        self.store.open.capacity = configuration.limits.conversation_memory_mb << 20
+
+    def _observe(self, steps: Sequence[Step], now: float) -> None:
+        store, book, breaker, handlers = self.store, self._rules, self.breaker, self._dispatcher.handlers
         self.ledger.steps += len(steps)
         for step in steps:
-            conversation = store.enter(step.conversation, step.service, step.time, now)
+            conversation = store.enter(step.conversation, step.service, step.trace, step.time, now)
             rules = book.general if book.uniform else book.of(step.service, step.agent)
-            conversation.heard, conversation.reprieves, conversation.ended = now, 0, False
+            conversation.ended = False
             if step.trace:
                 conversation.span = step.span
-                if step.trace != conversation.trace:
-                    store.add_trace(conversation, step.trace)
             # A clock that runs ahead must not make every later step look old.
             if conversation.time < step.time or conversation.time > now:
                 conversation.time = step.time if step.time < now else now
@@ -77,53 +98,42 @@ class Engine:
                 handlers[type(step)](step, conversation, now, rules)
             except Exception as error:  # noqa: BLE001 - one step must not cost the others
                 self._on_fault("engine", error)
-            if conversation.trip or conversation.stopped_by or breaker.paused:
+            if breaker.trips or breaker.paused:
                 breaker.heard_from(conversation, step, now, rules)
             conversation.steps = count = conversation.steps + 1
             if not count % RESIZE_EVERY or (count < RESIZE_EVERY and count in FIRST_RESIZES):
                 store.resize(conversation)
 
-    def advance(self, now: float, *, expire: bool = True) -> bool:
-        """Let time pass. Returns whether anything may have changed, which is when a replay needs this tick."""
-        due = self.store.take_due(now)
-        for conversation in due:
-            rules = self.rules.of(conversation.service, conversation.awaited_by)
-            self._judge.sweep(conversation, now, rules)
-            if finding := stall.detect(conversation, now, rules):
-                self._report(conversation, finding, now, rules)
-                self.store.wake_at(conversation, now + rules.resolve_after / 2)
-            elif conversation.awaited:
-                self.store.wake_at(conversation, conversation.heard + rules.stall_after)
-            self._alerts.resolve_quiet(conversation, now, rules)
-        expired = expire and self.store.expire(now - self.rules.general.forget_after)
-        return self._shared.advance(now) or expired or bool(due)
+    def _wake(self, now: float) -> bool:
+        keys = self.store.timers.take_due(now, WORK_PER_TICK)
+        for subject in filter(None, map(self.store.subjects.get, keys)):
+            self.store.edit(subject)
+            rules = self._rules.of(subject.service)
+            if isinstance(subject, Conversation):
+                self._dispatcher.wake(subject, now, rules)
+            for alert in self._lifecycle.resolve_quiet(subject, now, rules):
+                if isinstance(subject, Conversation):
+                    self._dispatcher.resolved(alert.finding.key, subject, now, rules)
+        return bool(keys)
 
-    def finish(self, now: float) -> None:
-        """Do the searches that were put off, since no more input will come."""
-        for conversation in list(self.store.open.values()):
-            self._judge.sweep(conversation, now, self.rules.of(conversation.service))
-        while self.ledger.lockstep.unchecked:
-            self._shared.advance(now)
+    def _finish(self, now: float) -> None:
+        for subject in list(self.store.open.values()):
+            if isinstance(subject, Conversation):
+                self.store.edit(subject)
+                self._dispatcher.search_graphs(subject, now, self._rules.of(subject.service))
+        while self.groups.state.lockstep.unchecked:
+            self.groups.advance(now)
 
-    def stop(self, id: str, now: float) -> None:
-        if id == DEFAULT_CONVERSATION:
-            self.store.enter(id, "", now, now)
-        if conversation := self.store.edit(id):
-            self.breaker.trip(conversation, None, now, self.rules.of(conversation.service))
+    def _stop(self, id: str, service: str | None, now: float) -> None:
+        subjects = self.store.find(id, service)
+        if not subjects and id == DEFAULT_CONVERSATION:
+            subjects = [self.store.enter(id, service or "", "", now, now)]
+        for subject in subjects:
+            self.store.edit(subject)
+            self.breaker.trip(subject, None, now, self._rules.of(subject.service))
 
-    def resume(self, id: str, now: float) -> None:
-        if conversation := self.store.edit(id):
-            self.breaker.resume(conversation, now, self.rules.of(conversation.service))
-
-    def take_changes(self) -> Sequence[Change]:
-        changes = self._alerts.changes
-        if not changes:
-            return ()
-        self._alerts.changes = []
-        return changes
-
-    def _report(self, conversation: Conversation, finding: Finding, now: float, rules: Rules) -> None:
-        alert = self._alerts.report(conversation, finding, now, rules)
-        may_trip = rules.prevent_cyclic_delegation or rules.prevent
-        if may_trip and alert and finding.severity > NOTICE and not conversation.trip and trips(finding, rules):
-            self.breaker.trip(conversation, alert, now, rules)
+    def _resume(self, id: str, service: str | None, now: float) -> None:
+        for subject in self.store.find(id, service):
+            self.store.edit(subject)
+            self.groups.forget_routes(self.breaker.resume(subject, now, self._rules.of(subject.service)))
+        self.breaker.release_proxy(id)

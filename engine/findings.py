@@ -1,11 +1,11 @@
-"""What a detector says about one step. `alerts` decides what becomes of it."""
+"""What a detector says about one step. The life cycle decides what becomes of it."""
 
 from collections.abc import Iterator
 from typing import Final
 
 from msgspec import Struct
 
-from engine.rules import FailureClass
+from engine.failure_classes import FAILURE_CLASSES, FailureClass
 
 NOTICE: Final = 1
 WARNING: Final = 2
@@ -21,7 +21,7 @@ Key = tuple[str, ...]
 class Trigger(Struct, frozen=True, gc=False):
     """One way in which a failure class can show."""
 
-    failure_class: FailureClass
+    failure_class: str
     name: str
     summary: str
     """A format string over {path}, {ring}, {agent}, {tools}, {count} and {limit}."""
@@ -44,8 +44,12 @@ class Finding(Struct, gc=False):
     tools: tuple[str, ...] = ()
     pace: float = 0.0
     """Seconds between repeats. A slow loop must not resolve between two laps."""
-    tangle: set[str] | None = None
+    tangle: frozenset[str] | None = None
     """Every agent on a cycle that touches this one."""
+
+    @property
+    def failure_class(self) -> FailureClass:
+        return FAILURE_CLASSES[self.trigger.failure_class]
 
     def reason_for_stop(self) -> str:
         if self.tangle:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from engine.rules import Limits, RuleBook, Rules
+from engine.rules import Limits, Rules
 from engine.steps import Step
 
 
@@ -16,9 +16,6 @@ class Configuration(Struct, frozen=True):
     agents: dict[str, dict[str, Any]] = {}
     changed: dict[str, Any] = {}
     """Settings that were changed while running, over `rules`."""
-
-    def rule_book(self) -> RuleBook:
-        return RuleBook(self.rules.changed(self.changed), self.services, self.agents)
 
     def with_changes_of(self, old: "Configuration") -> "Configuration":
         """A change made through the API holds in a restart or a replay, unless that setting was configured anew."""

@@ -1,24 +1,11 @@
 """Every detection setting, declared once. Flags, variables, config keys and their docs derive from this."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert, structs
 
-FailureClass = Literal[
-    "cyclic_delegation",
-    "repetitive_delegation",
-    "resource_exhaustion",
-    "token_velocity",
-    "cost_velocity",
-    "tool_chain",
-    "redundant_work",
-    "cascade_failure",
-    "subagent_explosion",
-    "agent_stall",
-    "context_cliff",
-    "budget_exceeded",
-]
+from engine.failure_classes import FailureClassName
 
 # The upper bounds also keep out infinity and NaN.
 Count = Annotated[int, Meta(ge=1, le=10**15)]
@@ -84,7 +71,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     prevent_cyclic_delegation: Annotated[bool, about("Trip the breaker on a critical cycle")] = False
     prevent_max_rotations: Annotated[Count | None, about("Trip at this many laps instead")] = None
-    prevent: Annotated[tuple[FailureClass, ...], about("Failure classes that trip the breaker when critical")] = ()
+    prevent: Annotated[tuple[FailureClassName, ...], about("Failure classes that trip the breaker when critical")] = ()
     stop_grace: Annotated[Amount, about("Seconds that a stopped run gets to go quiet")] = 30.0
 
     def changed(self, values: Mapping[str, Any]) -> "Rules":
@@ -113,19 +100,21 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class RuleBook:
     """The rules in force for a step: its agent's settings over its service's over the general ones."""
 
-    def __init__(
-        self,
-        general: Rules,
-        services: Mapping[str, Mapping[str, Any]] | None = None,
-        agents: Mapping[str, Mapping[str, Any]] | None = None,
+    def __init__(self) -> None:
+        self.replace(Rules(), {}, {})
+
+    def replace(
+        self, general: Rules, services: Mapping[str, Mapping[str, Any]], agents: Mapping[str, Mapping[str, Any]]
     ) -> None:
         self.general = general
-        self._services = services or {}
-        self._agents = agents or {}
+        self._services = services
+        self._agents = agents
         self.uniform = not (services or agents)
         self._merged: dict[tuple[str, str], Rules] = {}
 
     def of(self, service: str, agent: str = "") -> Rules:
+        if self.uniform:
+            return self.general
         key = (service if service in self._services else "", agent if agent in self._agents else "")
         if key not in self._merged:
             self._merged[key] = self.general.changed({**self._services.get(service, {}), **self._agents.get(agent, {})})

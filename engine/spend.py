@@ -1,6 +1,8 @@
 """Tokens and dollars: in total, and over time."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from math import inf
 
 from msgspec import Struct
 
@@ -10,6 +12,10 @@ from engine.steps import ModelCall
 ASSUMED_USD_PER_TOKEN = 3e-6
 """What an unpriced token weighs when a run is judged, so that it does not pass for free."""
 MAX_METER_POINTS = MAX_VELOCITY_WINDOW + 120
+CURVE_POINTS = 40
+
+SpendCurve = list[tuple[int, int, float]]
+"""Epoch second, and the tokens (cache reads aside) and dollars spent by its end."""
 
 
 class Usage(Struct, gc=False):
@@ -56,6 +62,11 @@ def weight(call: ModelCall) -> float:
     return (fresh_tokens(call) + call.cache_read_tokens / 10) * ASSUMED_USD_PER_TOKEN
 
 
+def usd_per_minute(usd: float, window: int) -> float:
+    # The nudge keeps a rate that equals its threshold from falling short by rounding.
+    return usd * 60 / window * (1 + 1e-12)
+
+
 class Meter(Struct, gc=False):
     """Running totals by the second, so that any window is one subtraction. Old points are thinned out."""
 
@@ -96,3 +107,13 @@ class Meter(Struct, gc=False):
         if before >= 0 and self.tokens[before] >= tokens:
             tokens, usd = self.tokens[before], self.usd[before]
         return (self.tokens[-1] - tokens, self.usd[-1] - usd) if self.seconds else (0, 0.0)
+
+    def curve(self, until: float = inf) -> SpendCurve:
+        """Points spread evenly over time, with the first and the last."""
+        seconds = self.seconds
+        end = bisect_right(seconds, until)
+        points: Iterable[int] = range(end)
+        if end > CURVE_POINTS:
+            first, span, gaps = seconds[0], seconds[end - 1] - seconds[0], CURVE_POINTS - 1
+            points = dict.fromkeys(bisect_left(seconds, first + span * n // gaps) for n in range(CURVE_POINTS))
+        return [(seconds[i], self.tokens[i], round(self.usd[i], 6)) for i in points]

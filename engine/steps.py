@@ -15,6 +15,8 @@ MAX_AMOUNT = 10**10
 MAX_TIME = 2**35
 """In epoch seconds: later than any real clock, and earlier than any real time in milliseconds."""
 DEFAULT_CONVERSATION = "default"
+ALL_CONVERSATIONS = "all-conversations"
+"""The id of the group of all conversations, whose velocity is judged too."""
 OWN_SCOPE = "loopsight"
 """Of all that loopsight exports. None of it is read back in, but for the event that carries steps."""
 STEPS_EVENT = "loopsight.steps"

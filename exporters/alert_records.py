@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from engine.alerts import AlertState, Change
 from engine.findings import NOTICE, SEVERITY_NAMES, WARNING, Finding
 from engine.steps import DEFAULT_CONVERSATION
+from engine.views import AlertState, Change
 from exporters.entries import edges_of
 from exporters.text import dollars, printable
 

@@ -7,10 +7,9 @@ from uuid import NAMESPACE_OID, uuid5
 
 from msgspec import Struct
 
-from engine.alerts import AlertState
+from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import SEVERITY_NAMES, Finding, ring_edges
-from engine.rules import FailureClass
-from exporters.failure_classes import FAILURE_CLASSES
+from engine.views import AlertState
 
 SCHEMA_VERSION = "0.1.0"
 SPAWN_PREFIXES = ("Agent_spawn:", "Task_spawn:")
@@ -79,7 +78,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     timestamp: float
     timestamp_iso: str
     event_type: str
-    failure_class: FailureClass
+    failure_class: str
     severity: str
     coordination_fingerprint: str
     topology: Topology
@@ -120,7 +119,7 @@ def entry_of(state: AlertState, session_id: str) -> Entry:
     failure_class = finding.trigger.failure_class
     entry = Entry(
         schema_version=SCHEMA_VERSION,
-        event_id=str(uuid5(NAMESPACE_OID, ascii((session_id, state.conversation_id, finding.key, alert.fired)))),
+        event_id=str(uuid5(NAMESPACE_OID, ascii((session_id, state.incident, finding.key, alert.fired)))),
         session_id=session_id,
         summary=finding.summary(),
         timestamp=alert.fired,

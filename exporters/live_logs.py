@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 from itertools import islice
 from time import time
 
-from engine.alerts import Change
-from engine.core import Engine
 from engine.findings import CRITICAL, NOTICE, WARNING
+from engine.views import Change, Views
 from exporters.alert_records import line_of, records_of
 from exporters.protocol import Exporter
 
@@ -23,10 +22,10 @@ Note = Callable[[float, str, str, object], None]
 
 
 class LiveLogs(Exporter):
-    def __init__(self, engine: Engine, session_id: str, note: Note, write_line: Callable[[str], None]) -> None:
+    def __init__(self, views: Views, session_id: str, note: Note, write_line: Callable[[str], None]) -> None:
         self.raised: Counter[int] = Counter()
         """Lines by severity. Resolutions are under zero."""
-        self._engine = engine
+        self._views = views
         self._session_id = session_id
         self._note = note
         self._write_line = write_line
@@ -41,7 +40,7 @@ class LiveLogs(Exporter):
             level = change.state.alert.level if change.state else CRITICAL
             if change.kind == "resolved" and change.state and change.state.alert.severity == NOTICE:
                 continue
-            for record in records_of(change, self._engine.rules.general.window_size):
+            for record in records_of(change, self._views.rules.window_size):
                 self._note(change.time, *record)
             if line := line_of(change):
                 self.raised[level] += change.kind in ("fired", "escalated", "repeated", "resolved")
@@ -50,15 +49,15 @@ class LiveLogs(Exporter):
     async def shutdown(self, timeout: float) -> None:
         if self._started is None:
             return
-        now, ledger = time(), self._engine.ledger
-        delegations = sum(route.count for route in ledger.routes.values())
+        now, views = time(), self._views
+        delegations = sum(route.count for route in views.routes.values())
         alerts = self.raised[WARNING] + self.raised[CRITICAL]
         message = f"session ended ({delegations} delegations, {alerts} alerts)"
         edges: Counter[str] = Counter()
-        for (_, source, target), route in islice(ledger.routes.items(), MAX_EDGES_AT_END):
+        for (_, source, target), route in islice(views.routes.items(), MAX_EDGES_AT_END):
             edges[f"{source}->{target}"] += route.count
         data = {
-            "total_events": ledger.steps,
+            "total_events": views.steps,
             "total_delegations": delegations,
             "total_alerts": alerts,
             "warning_count": self.raised[WARNING],

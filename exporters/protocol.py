@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from engine.alerts import Change
 from engine.steps import Step
+from engine.views import Change
 
 
 class Exporter:

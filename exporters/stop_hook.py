@@ -13,8 +13,8 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from engine.alerts import Change
 from engine.rules import Amount, about
+from engine.views import Change
 from exporters.delivery.queue import DeliveryQueue
 from exporters.delivery.sender import Delivered, Outcome, Rejected, Sender
 from exporters.notify.settings import check_urls
@@ -76,10 +76,10 @@ class StopHook(Exporter):
         for change in changes:
             for queue in self._queues:
                 if change.kind in ("tripped", "stop_ignored"):
-                    queue.put(change.conversation_id, _details(change, self._session_id))
+                    queue.put(change.key, _details(change, self._session_id))
                 elif change.kind == "resumed":
                     # A late stop must not end a run that has been resumed.
-                    queue.withdraw(change.conversation_id)
+                    queue.withdraw(change.key)
 
     def health(self) -> dict[str, int]:
         return {name: count for queue in self._queues for name, count in queue.health().items()}

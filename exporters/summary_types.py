@@ -4,11 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from engine.spend import SpendCurve
 from exporters.entries import Entry
 
 StopState = Literal["stop_requested", "stopped"]
-SpendCurve = list[tuple[int, int, float]]
-"""Epoch second, and the tokens (cache reads aside) and dollars spent by its end."""
 
 
 class Spend(Struct, gc=False):
@@ -54,6 +53,8 @@ class Stop(Struct, gc=False):
     by_hand: bool
     incident: str
     """The id to resume. Empty when everything is paused."""
+    service: str
+    """That of the conversation or group to resume."""
     tokens_since: int
     usd_since: float
     ignored: bool = False
@@ -77,8 +78,10 @@ class ConversationRow(Struct, gc=False):
 
 
 class Incident(Struct, gc=False):
-    """The alerts of one conversation, or of a failure that spans several."""
+    """The alerts of one spell of trouble in a conversation, or of a failure that spans several."""
 
+    id: str
+    """Unique in the summary. To stop or resume, use its conversation's."""
     conversation: ConversationRow
     active: bool
     severity: str | None

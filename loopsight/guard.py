@@ -27,7 +27,7 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, NoReturn
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 __all__ = ["Guard", "PreventError"]
 
@@ -41,7 +41,7 @@ _Problem = Mapping[str, Any]
 
 _log = logging.getLogger(__name__)
 _innermost: ContextVar["_Watch | None"] = ContextVar("loopsight_watch", default=None)
-_pollers: dict[tuple[str, str, float], "_Poller"] = {}
+_pollers: dict[tuple[str, str, float, str], "_Poller"] = {}
 
 
 class PreventError(Exception):
@@ -71,7 +71,10 @@ class _Unwind(BaseException):
 class Guard:
     """Cheap to create: guards with the same arguments share one thread and what it knows."""
 
-    def __init__(self, endpoint: str | None = None, token: str | None = None, *, interval: float = 0.5) -> None:
+    def __init__(
+        self, endpoint: str | None = None, token: str | None = None, *, interval: float = 0.5, service: str = ""
+    ) -> None:
+        """`service` is the app's `service.name`. It is needed only if other services use the same conversation ids."""
         endpoint = (endpoint or os.environ.get("LOOPSIGHT_ENDPOINT") or _DEFAULT_ENDPOINT).strip().rstrip("/")
         token = (token or os.environ.get("LOOPSIGHT_TOKEN") or "").strip()
         if not re.match(r"https?://[^/@]+(/|$)", endpoint, re.IGNORECASE):
@@ -80,7 +83,7 @@ class Guard:
             raise ValueError("The loopsight token has a control character in it")
         if not interval > 0:
             raise ValueError("The interval must be a positive number of seconds")
-        key = (endpoint, token, interval)
+        key = (endpoint, token, interval, service)
         self._poller = _pollers.get(key) or _pollers.setdefault(key, _Poller(*key))
 
     def check(self, conversation_id: object = None) -> None:
@@ -194,8 +197,9 @@ def _ids(conversation_id: object) -> list[str]:
 
 
 class _Poller:
-    def __init__(self, endpoint: str, token: str, interval: float) -> None:
+    def __init__(self, endpoint: str, token: str, interval: float, service: str) -> None:
         self._endpoint = endpoint
+        self._url = f"{endpoint}/api/verdicts" + (f"?{urlencode({'service': service})}" if service else "")
         self._token = token
         self._interval = interval
         is_local = re.fullmatch(r"localhost|::1|127(\.\d+){3}|0\.0\.0\.0", urlsplit(endpoint).hostname or "")
@@ -265,9 +269,7 @@ class _Poller:
         paused, stopped = None, {}
         for start in range(0, len(ids) or 1, _IDS_PER_REQUEST):
             body = json.dumps({"ids": ids[start : start + _IDS_PER_REQUEST]}).encode()
-            request = urllib.request.Request(
-                f"{self._endpoint}/api/verdicts", body, {"Content-Type": "application/json"}
-            )
+            request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
             if self._token:
                 request.add_unredirected_header("Authorization", f"Bearer {self._token}")
             with self._opener.open(request, timeout=_TIMEOUT) as response:

@@ -4,16 +4,26 @@ import asyncio
 
 from engine.content import Digester, digest_prompt
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration, Steps, Tick
+from engine.rules import Limits, Rules
 from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from exporters.summary import summarize
+from loopsight.storage import snapshot
 
 START = 1_800_000_000.0
 
 
+def restored(frames, configuration):
+    """The engine that a checkpoint's frames stand for."""
+    engine = Engine(configuration)
+    snapshot.restore(engine, *snapshot.decode(iter(frames)))
+    return engine
+
+
 class Story:
     def __init__(self, limits=None, services=None, agents=None, **rules):
-        self.engine = Engine(RuleBook(Rules().changed(rules), services, agents), Limits(**limits or {}))
+        self.configuration = Configuration(Rules().changed(rules), Limits(**limits or {}), services or {}, agents or {})
+        self.engine = Engine(self.configuration)
         self.now = START
         self.changes = []
         self.conversation, self.service = "c", "svc"
@@ -22,14 +32,14 @@ class Story:
     def step(self, kind, agent="agent", after=1.0, conversation=None, at=None, **fields):
         self.now += after
         step = kind(at or self.now, self.service, conversation or self.conversation, agent, **fields)
-        self.engine.observe([step], self.now)
+        self.engine.apply(Steps(self.now, [step]))
         self.changes += self.engine.take_changes()
 
     def wait(self, seconds, every=None):
         end = self.now + seconds
         while self.now < end:
             self.now = min(self.now + (every or seconds), end)
-            self.engine.advance(self.now)
+            self.engine.apply(Tick(self.now))
         self.changes += self.engine.take_changes()
 
     def handoff(self, source, target, **more):
@@ -60,7 +70,7 @@ class Story:
         self.step(RunEnd)
 
     def summary(self):
-        return asyncio.run(summarize(self.engine, self.now, "session"))
+        return asyncio.run(summarize(self.engine.views, self.now, "session"))
 
     def alerts(self):
         """Severity by failure class."""
@@ -79,4 +89,4 @@ class Story:
         return [k for k, alert in states if alert.severity > 1 and alert.finding.trigger.failure_class == failure_class]
 
     def verdict(self, id=None):
-        return self.engine.breaker.verdict(id or self.conversation)
+        return self.engine.views.verdict(id or self.conversation)

@@ -1,35 +1,29 @@
-"""The detectors, by what they look at. Each is a function that returns a finding or None."""
+"""The detectors of one conversation, in the order in which they see a step. `groups` has those of many."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from engine.detectors.base import Detector
+from engine.detectors.budget import Budget
+from engine.detectors.cascade import Cascade
+from engine.detectors.context_cliff import ContextCliff
+from engine.detectors.cycle import Cycle
+from engine.detectors.explosion import Explosion
+from engine.detectors.rate import Rate
+from engine.detectors.redundancy import Redundancy
+from engine.detectors.repetition import Repetition
+from engine.detectors.stall import Stall
+from engine.detectors.tool_chain import ToolChain
+from engine.detectors.velocity import CostVelocity, TokenVelocity
 
-from engine.conversation import Conversation
-from engine.detectors import (
-    budget,
-    cascade,
-    context_cliff,
-    cycle,
-    explosion,
-    rate,
-    redundancy,
-    repetition,
-    tool_chain,
-    velocity,
+DETECTORS: tuple[type[Detector], ...] = (
+    Stall,
+    Cycle,
+    Repetition,
+    Rate,
+    Redundancy,
+    Cascade,
+    Explosion,
+    ToolChain,
+    TokenVelocity,
+    CostVelocity,
+    ContextCliff,
+    Budget,
 )
-from engine.findings import Finding
-from engine.graph import Edge, Graph
-from engine.rules import Rules
-
-EdgeDetector = Callable[[Edge, Graph, Rules], Finding | None]
-StepDetector = Callable[[Any, Conversation, Rules], Finding | None]
-
-ON_EDGE: Sequence[EdgeDetector] = (cycle.detect, repetition.detect, rate.detect)
-ON_MODEL_CALL: Sequence[StepDetector] = (
-    velocity.detect_tokens,
-    velocity.detect_cost,
-    context_cliff.detect,
-    budget.detect,
-)
-ON_TOOL_CALL: Sequence[StepDetector] = (redundancy.detect, cascade.detect, tool_chain.detect)
-ON_AGENT_CALL: Sequence[StepDetector] = (explosion.detect,)
-ON_AGENT_ANSWER: Sequence[StepDetector] = (redundancy.detect, cascade.detect)

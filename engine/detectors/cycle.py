@@ -1,59 +1,188 @@
-"""cyclic_delegation: control keeps going round the same agents."""
+"""cyclic_delegation: control keeps going round the same agents.
 
-from engine.findings import NOTICE, Finding, Trigger, grade
-from engine.graph import SMALL, Edge, Graph, Loop
+An edge is busy once it has been used as often as a warning takes. Agents that reach one another over busy edges are a
+tangle, whose busiest cycle is followed by counting alone. A search is needed only when an edge is new: among the busy
+ones, or among those of its tangle that are ahead of the followed cycle.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from engine.detectors.base import Detector
+from engine.detectors.cycle_search import Path, Tangle, busiest_cycle, is_allowed, tangles
+from engine.findings import NOTICE, Finding, Key, Trigger, grade, ring_edges
 from engine.rules import Rules
+from engine.state.conversation import Conversation
+from engine.state.graph import Edge, Graph
+from engine.state.scope import DetectorState, Ends
 
 CYCLE = Trigger("cyclic_delegation", "cycle", "Cyclic delegation detected: {ring} ({count} rotations)")
 FIRST_LAP = Trigger("cyclic_delegation", "first_lap", "Control came back round: {ring}")
 
-SEARCH_EACH_USE_UP_TO = 32
-SEARCH_INTERVAL = 16
-DELEGATIONS_PER_SWEPT_EDGE = 8
+FIRST_LAP_EDGES = 200
+"""A larger graph gives no notice of its first lap."""
+FREE_EDGES, FREE_ROTATIONS = 50, 32
+"""Up to these, every search is made at once. Past them searches are rationed, so that a delegation's cost is flat."""
+DELEGATIONS_PER_SEARCHED_EDGE = 64
+PUT_OFF_SECONDS = 2.0
+SEARCHED_EDGES_PER_SECOND = 4000
 
 
-def detect(edge: Edge, graph: Graph, rules: Rules) -> Finding | None:
-    """A cycle reaches N rotations when its last edge is used an Nth time, so only this edge needs a look."""
-    count = edge.count
-    if edge.on_loop:
-        loop = graph.loops[graph.loop_of[edge.ends[0]]]
-        if count == loop.rotations + 1:
+class Loop(Struct, gc=False):
+    """A tangle, and the cycle in it that is followed."""
+
+    key: Key
+    path: Path
+    tangle: frozenset[str]
+    rotations: int = 0
+    behind: int = 0
+    """Edges of `path` still to be used before the next rotation is complete."""
+    has_others: bool = True
+    """The tangle has busy edges besides those of `path`."""
+
+
+class Cycles(DetectorState):
+    first_lap: bool = False
+    busy_from: int = 0
+    """The lowest threshold of any agent so far. Zero until an edge has reached its own."""
+    busy: dict[Ends, bool] = {}
+    """For each, whether it is on a followed cycle."""
+    senders: set[str] = set()
+    receivers: set[str] = set()
+    """The ends of the busy edges. An edge that does not lead from a receiver to a sender closes no cycle."""
+    loops: dict[str, Loop] = {}
+    """Each by the agent that its key names first, since a long key is slow to hash."""
+    loop_of: dict[str, str] = {}
+    next_search: int = 0
+    """The number of delegations by which the last rationed search is paid for."""
+    put_off: bool = False
+
+    def suspects_loop(self) -> bool:
+        return self.first_lap
+
+    def loop_around(self, ends: Ends) -> Loop | None:
+        name = self.loop_of.get(ends[0])
+        return self.loops[name] if name is not None and name == self.loop_of.get(ends[1]) else None
+
+    def add_busy(self, ends: Ends) -> None:
+        self.busy.setdefault(ends, False)
+        self.senders.add(ends[0])
+        self.receivers.add(ends[1])
+
+    def retire(self, loop: Loop) -> None:
+        """So that it cannot hide a lesser one. Its edges keep their counts, and are new when they are used again."""
+        del self.loops[loop.key[1]]
+        for agent in loop.tangle:
+            del self.loop_of[agent]
+        self.busy = {ends: followed for ends, followed in self.busy.items() if not loop.tangle.issuperset(ends)}
+
+    def forget_edges(self, edges: Sequence[Ends]) -> None:
+        for ends in edges:
+            if self.busy.pop(ends, None) is not None and (loop := self.loop_around(ends)):
+                self.retire(loop)
+        self.senders, self.receivers = {source for source, _ in self.busy}, {target for _, target in self.busy}
+
+
+class Cycle(Detector):
+    def on_edge(self, edge: Edge, graph: Graph, conversation: Conversation, rules: Rules) -> Finding | None:
+        count, ends = edge.count, edge.ends
+        state: Cycles | None = graph.states.get(Cycles)
+        followed = state.busy.get(ends) if state else None
+        if state is None or followed is None:
+            if count >= _warning_at(rules) or (state and 0 < state.busy_from <= count):
+                return self._now_busy(edge, graph, conversation, rules)
+            return _first_lap(edge, graph, rules) if count == 1 else None
+        loop = state.loops[state.loop_of[ends[0]]] if followed else state.loop_around(ends)
+        if loop is None or count != loop.rotations + 1:
+            return None
+        if followed:
             loop.behind -= 1
             if not loop.behind:
                 return _measure(loop, edge, graph, rules)
+        if loop.has_others and self._may_search(state, graph, conversation, free=count <= FREE_ROTATIONS):
+            ahead = [each for each in _busy_edges(state, graph, loop.tangle) if each.count >= count]
+            if path := busiest_cycle(ahead, rules.allow_loops):
+                _follow(loop, path, state)
+                return _measure(loop, edge, graph, rules)
         return None
-    if count > SEARCH_EACH_USE_UP_TO and count % SEARCH_INTERVAL and not edge.was_on_loop:
-        if count not in (rules.warning_threshold, rules.critical_threshold, rules.prevent_max_rotations):
-            return None
-    elif count < _warning_at(rules):
-        if count > 1 or graph.first_lap or graph.size > SMALL:
-            return None
-        graph.first_lap = path = graph.cycle_through(edge, 1) or ()
-        return _notice(FIRST_LAP, path, graph, rules) if path else None
 
+    def on_graph_timer(self, graph: Graph, conversation: Conversation, rules: Rules) -> list[Finding]:
+        state: Cycles | None = graph.states.get(Cycles)
+        if not (state and state.put_off):
+            return []
+        state.put_off = False
+        edges = _busy_edges(state, graph)
+        found = [_take_up(tangle, edges, None, graph, rules) for tangle in tangles(edges, rules.allow_loops)]
+        return list(filter(None, found))
+
+    def on_resolved(self, key: Key, conversation: Conversation, rules: Rules) -> None:
+        graph = conversation.stretch.graph
+        state: Cycles | None = graph.states.get(Cycles) if graph and key[1:] else None
+        if state and (loop := state.loops.get(key[1])) and loop.key == key:
+            state.retire(loop)
+
+    def _now_busy(self, edge: Edge, graph: Graph, conversation: Conversation, rules: Rules) -> Finding | None:
+        state, (source, target) = graph.state(Cycles), edge.ends
+        threshold = _warning_at(rules)
+        if not 0 < state.busy_from <= threshold:
+            state.busy_from = threshold
+            # Where thresholds differ by agent or have been lowered, other edges are new too.
+            for each in graph.edges():
+                if each.count >= threshold and each is not edge and each.ends not in state.busy:
+                    state.add_busy(each.ends)
+                    self._put_off(state, conversation)
+        state.add_busy(edge.ends)
+        if source == target or source not in state.receivers or target not in state.senders:
+            return None
+        if loop := state.loop_around(edge.ends):
+            loop.has_others = True
+            if edge.count <= loop.rotations and not is_allowed(loop.path, rules.allow_loops):
+                return None
+        if not self._may_search(state, graph, conversation, free=True):
+            return None
+        edges = _busy_edges(state, graph)
+        for tangle in tangles(edges, rules.allow_loops):
+            if tangle[0].issuperset(edge.ends):
+                return _take_up(tangle, edges, edge, graph, rules)
+        return None
+
+    def _may_search(self, state: Cycles, graph: Graph, conversation: Conversation, *, free: bool) -> bool:
+        """If not, the whole graph is searched a moment later."""
+        size = len(state.busy)
+        if (free and size <= FREE_EDGES) or _pay_for_search(state, graph, size):
+            return True
+        self._put_off(state, conversation)
+        return False
+
+    def _put_off(self, state: Cycles, conversation: Conversation) -> None:
+        if not state.put_off:
+            state.put_off = True
+            delay = PUT_OFF_SECONDS + len(state.busy) / SEARCHED_EDGES_PER_SECOND
+            self.wake_at(conversation.key, conversation.heard + delay)
+
+
+def _pay_for_search(state: Cycles, graph: Graph, edges: int) -> bool:
+    if graph.delegations < state.next_search:
+        return False
+    state.next_search = graph.delegations + DELEGATIONS_PER_SEARCHED_EDGE * edges
+    return True
+
+
+def _first_lap(edge: Edge, graph: Graph, rules: Rules) -> Finding | None:
     source, target = edge.ends
-    key = graph.loop_of.get(source)
-    if key is not None and key == graph.loop_of.get(target) and count <= graph.loops[key].rotations:
+    if target not in graph.successors or source not in graph.predecessors or graph.size > FIRST_LAP_EDGES:
         return None
-    found = graph.cycle_through(edge, count)
-    if found is None and not graph.sweep_at:
-        graph.sweep_at = graph.delegations + DELEGATIONS_PER_SWEPT_EDGE * graph.size
-    return _follow(found, edge, graph, rules) if found else None
-
-
-def sweep(graph: Graph, rules: Rules) -> list[Finding]:
-    """Find what `detect` gave up on. It waits for enough delegations, or time, to spread its cost over."""
-    graph.sweep_at = 0
-    findings = []
-    for least in sorted({_warning_at(rules), rules.critical_threshold, rules.prevent_max_rotations or 0} - {0}):
-        edges = graph.tangled_edges(least)
-        if not edges:
-            break
-        for edge in edges:
-            path = graph.cycle_through(edge, least, bounded=False)
-            if path and (finding := _follow(path, edge, graph, rules)):
-                findings.append(finding)
-    return findings
+    state = graph.state(Cycles)
+    if state.first_lap or not (graph.size <= FREE_EDGES or _pay_for_search(state, graph, graph.size)):
+        return None
+    found = tangles([edge, *graph.edges()])
+    if not found:
+        return None
+    state.first_lap, path = True, found[0][1]
+    counts = tuple([each.count for each in graph.ring(path)])
+    key = (CYCLE.failure_class, *sorted(path))
+    return Finding(FIRST_LAP, key, NOTICE, path, min(counts), _warning_at(rules), rules.critical_threshold, counts)
 
 
 def _warning_at(rules: Rules) -> int:
@@ -63,47 +192,48 @@ def _warning_at(rules: Rules) -> int:
     return first
 
 
-def _follow(path: tuple[str, ...], edge: Edge, graph: Graph, rules: Rules) -> Finding | None:
-    """Join the cycle to the tangles that it touches, and follow it if it is the busiest of them."""
-    if rules.allows_loop(path):
-        return _notice(CYCLE, path, graph, rules)
-    touched = dict.fromkeys(graph.loop_of[agent] for agent in path if agent in graph.loop_of)
-    loops = sorted((graph.loops.pop(key) for key in touched), key=lambda loop: -len(loop.tangle))
-    found = Loop(("cyclic_delegation", *sorted(path)), path, set(path), min(e.count for e in graph.ring(path)))
-    loops.append(found)
-    busiest = max(loops, key=lambda loop: loop.rotations)
-    kept = loops[0]
-    for loop in loops:
-        if loop is not busiest and loop is not found:
-            graph.leave(loop)
-        if loop is not kept or loop is found:
-            # A new set, since earlier findings hold the old one.
-            kept.tangle = kept.tangle if loop.tangle <= kept.tangle else kept.tangle | loop.tangle
-            graph.loop_of.update(dict.fromkeys(loop.tangle, kept.key[1]))
-    graph.loops[kept.key[1]] = kept
-    if busiest is kept and kept is not found:
-        return None
-    kept.path = busiest.path
-    for on_path in graph.ring(kept.path):
-        on_path.on_loop = True
-    return _measure(kept, edge, graph, rules)
+def _busy_edges(state: Cycles, graph: Graph, among: frozenset[str] | None = None) -> list[Edge]:
+    successors = graph.successors
+    return [successors[a][b] for a, b in state.busy if among is None or (a in among and b in among)]
+
+
+def _take_up(tangle: Tangle, edges: list[Edge], closing: Edge | None, graph: Graph, rules: Rules) -> Finding | None:
+    """Follow a tangle's busiest cycle. It takes over from the loops inside it, under the key of the largest."""
+    (agents, any_cycle), state = tangle, graph.state(Cycles)
+    inside = [edge for edge in edges if agents.issuperset(edge.ends)]
+    path = busiest_cycle(inside, rules.allow_loops) or any_cycle
+    earlier = [state.loops.pop(name) for name in sorted({state.loop_of[a] for a in agents if a in state.loop_of})]
+    # An allowed loop has no alert whose key could be kept.
+    keys = [each for each in earlier if not is_allowed(each.path, rules.allow_loops)]
+    key = max(keys, key=lambda each: len(each.tangle)).key if keys else (CYCLE.failure_class, *sorted(path))
+    loop = state.loops[key[1]] = Loop(key, (), agents)
+    state.loop_of.update(dict.fromkeys(agents, key[1]))
+    for each in earlier:
+        state.busy.update(dict.fromkeys(ring_edges(each.path), False))
+    rotations = min(edge.count for edge in graph.ring(path))
+    kept = next((each for each in keys if each.rotations >= rotations), None)
+    _follow(loop, kept.path if kept else path, state)
+    loop.has_others = len(inside) > len(loop.path)
+    finding = _measure(loop, closing or max(graph.ring(loop.path), key=lambda edge: edge.time), graph, rules)
+    return None if kept and kept.tangle == agents else finding
+
+
+def _follow(loop: Loop, path: Path, state: Cycles) -> None:
+    state.busy.update(dict.fromkeys(ring_edges(loop.path), False))
+    state.busy.update(dict.fromkeys(ring_edges(path), True))
+    loop.path = path
 
 
 def _measure(loop: Loop, closing: Edge, graph: Graph, rules: Rules) -> Finding:
     path = loop.path
-    if path[0] != closing.ends[0] and closing.on_loop:
+    if path[0] != closing.ends[0] and closing.ends[0] in path:
         start = path.index(closing.ends[0])
         loop.path = path = path[start:] + path[:start]
     counts = tuple([edge.count for edge in graph.ring(path)])
     loop.rotations = rotations = min(counts)
     loop.behind = counts.count(rotations)
     warning_at, critical_at = _warning_at(rules), rules.critical_threshold
-    severity = grade(rotations, warning_at, critical_at)
-    pace = closing.gap
+    if rules.allow_loops and is_allowed(path, rules.allow_loops):
+        return Finding(CYCLE, loop.key, NOTICE, path, rotations, warning_at, critical_at, counts)
+    severity, pace = grade(rotations, warning_at, critical_at), closing.gap
     return Finding(CYCLE, loop.key, severity, path, rotations, warning_at, critical_at, counts, (), pace, loop.tangle)
-
-
-def _notice(trigger: Trigger, path: tuple[str, ...], graph: Graph, rules: Rules) -> Finding:
-    counts = tuple(edge.count for edge in graph.ring(path))
-    key = ("cyclic_delegation", *sorted(path))
-    return Finding(trigger, key, NOTICE, path, min(counts), _warning_at(rules), rules.critical_threshold, counts)

@@ -1,10 +1,12 @@
 """subagent_explosion: calls to subagents pile up, in depth or in breadth, and bring no new answer."""
 
-from engine.conversation import Conversation, Subagents
+from engine.detectors.base import Detector
 from engine.findings import Finding, Trigger, grade
 from engine.progress import RECHECK, REPEAT
 from engine.rules import Rules
-from engine.steps import Delegation, Return
+from engine.state.conversation import Conversation
+from engine.state.scope import DetectorState
+from engine.steps import Delegation, Return, RunEnd, UserTurn
 
 DEPTH = Trigger("subagent_explosion", "depth", "Subagents are nested {count} deep, down to {path}")
 FAN_OUT = Trigger(
@@ -14,34 +16,54 @@ FAN_OUT = Trigger(
 REMEMBERED_AGENTS = 1000
 
 
-def detect(step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
-    state = conversation.subagents
-    if isinstance(step, Return):
-        if state:
-            state.running = max(state.running - 1, 0)
-            state.unanswered.pop(step.target, None)
-            state.heights.pop(step.agent, None)
+class Subagents(DetectorState):
+    running: int = 0
+    unanswered: dict[str, int] = {}
+    """How far below a caller each agent is."""
+    heights: dict[str, int] = {}
+    """How far each caller's unanswered calls reach down."""
+
+    def names(self) -> int:
+        return len(self.unanswered)
+
+
+class Explosion(Detector):
+    def on_agent_call(self, step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
+        state: Subagents | None = conversation.turn.states.get(Subagents)
+        if isinstance(step, Return):
+            if state:
+                state.running = max(state.running - 1, 0)
+                state.unanswered.pop(step.target, None)
+                state.heights.pop(step.agent, None)
+            return None
+        fruitless = step.content and (not step.content.result or conversation.work.memory.verdict in (REPEAT, RECHECK))
+        if not (step.running or fruitless):
+            return None
+        state = conversation.turn.state(Subagents)
+        state.running += step.running
+        # A chain shows from the top while it runs, and from the bottom as it unwinds.
+        nested = step.running or step.target not in state.unanswered
+        depth = state.unanswered.get(step.agent, 0) + 1 if nested else 1
+        height = state.heights.get(step.target, 0) + 1 if nested and not step.running else 1
+        if len(state.unanswered) < REMEMBERED_AGENTS and len(state.heights) < REMEMBERED_AGENTS:
+            state.unanswered[step.target] = depth
+            state.heights[step.agent] = max(height, state.heights.get(step.agent, 0))
+        for trigger, count, limit in (
+            (DEPTH, max(depth, height), rules.subagent_depth),
+            (FAN_OUT, max(state.running, len(state.unanswered)), rules.subagent_fan_out),
+        ):
+            if count >= limit:
+                severity = grade(count, limit, 2 * limit)
+                return Finding(
+                    trigger, ("subagent_explosion",), severity, (step.agent, step.target), count, limit, 2 * limit
+                )
         return None
-    fruitless = step.content and (not step.content.result or conversation.memory.verdict in (REPEAT, RECHECK))
-    if not (step.running or fruitless):
-        return None
-    if state is None:
-        state = conversation.subagents = Subagents()
-    state.running += step.running
-    # A chain shows from the top while it runs, and from the bottom as it unwinds.
-    nested = step.running or step.target not in state.unanswered
-    depth = state.unanswered.get(step.agent, 0) + 1 if nested else 1
-    height = state.heights.get(step.target, 0) + 1 if nested and not step.running else 1
-    if len(state.unanswered) < REMEMBERED_AGENTS and len(state.heights) < REMEMBERED_AGENTS:
-        state.unanswered[step.target] = depth
-        state.heights[step.agent] = max(height, state.heights.get(step.agent, 0))
-    for trigger, count, limit in (
-        (DEPTH, max(depth, height), rules.subagent_depth),
-        (FAN_OUT, max(state.running, len(state.unanswered)), rules.subagent_fan_out),
-    ):
-        if count >= limit:
-            severity = grade(count, limit, 2 * limit)
-            return Finding(
-                trigger, ("subagent_explosion",), severity, (step.agent, step.target), count, limit, 2 * limit
-            )
-    return None
+
+    def on_boundary(self, step: UserTurn | RunEnd, conversation: Conversation, rules: Rules) -> None:
+        if isinstance(step, RunEnd):
+            conversation.turn.states.pop(Subagents, None)
+
+
+def is_fanning_out(conversation: Conversation) -> bool:
+    state: Subagents | None = conversation.turn.states.get(Subagents)
+    return state is not None and state.running > 1

@@ -1,8 +1,10 @@
 """repetitive_delegation: one edge is used far more than is usual, or than the others are."""
 
+from engine.detectors.base import Detector
 from engine.findings import Finding, Trigger, grade
-from engine.graph import Edge, Graph
 from engine.rules import Rules
+from engine.state.conversation import Conversation
+from engine.state.graph import Edge, Graph
 
 _SUMMARY = "Repetitive delegation detected: {path} ({count} events)"
 HEAVY = Trigger("repetitive_delegation", "hard_limit", _SUMMARY)
@@ -12,19 +14,22 @@ WEIGHT_LIMIT = 10.0
 LEAST_EDGES, LEAST_DELEGATIONS = 10, 20
 
 
-def detect(edge: Edge, graph: Graph, rules: Rules) -> Finding | None:
-    count, warning_at, critical_at = edge.count, rules.warning_threshold, rules.critical_threshold
-    if count < warning_at and count < critical_at:
-        return None
-    if edge.weight > WEIGHT_LIMIT:
-        trigger = HEAVY
-    elif graph.size >= LEAST_EDGES and graph.delegations >= LEAST_DELEGATIONS and _stands_out(edge, graph, rules):
-        trigger = OUTLIER
-    else:
-        return None
-    ends = edge.ends
-    severity = grade(count, warning_at, critical_at)
-    return Finding(trigger, ("repetitive_delegation", ends[0], ends[1]), severity, ends, count, warning_at, critical_at)
+class Repetition(Detector):
+    def on_edge(self, edge: Edge, graph: Graph, conversation: Conversation, rules: Rules) -> Finding | None:
+        count, warning_at, critical_at = edge.count, rules.warning_threshold, rules.critical_threshold
+        if count < warning_at and count < critical_at:
+            return None
+        if edge.weight > WEIGHT_LIMIT:
+            trigger = HEAVY
+        elif graph.size >= LEAST_EDGES and graph.delegations >= LEAST_DELEGATIONS and _stands_out(edge, graph, rules):
+            trigger = OUTLIER
+        else:
+            return None
+        ends = edge.ends
+        severity = grade(count, warning_at, critical_at)
+        return Finding(
+            trigger, ("repetitive_delegation", ends[0], ends[1]), severity, ends, count, warning_at, critical_at
+        )
 
 
 def _stands_out(edge: Edge, graph: Graph, rules: Rules) -> bool:

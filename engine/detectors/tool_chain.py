@@ -1,10 +1,12 @@
 """tool_chain: many tool calls since the user spoke. Also the stand-in for progress when content is not captured."""
 
-from engine.conversation import Conversation
+from engine.detectors.base import Detector
 from engine.detectors.velocity import CRITICAL_MULTIPLE, over_threshold
 from engine.findings import WARNING, Finding, Trigger, grade
 from engine.progress import UNKNOWN
 from engine.rules import Rules
+from engine.state.conversation import Conversation
+from engine.state.scope import DetectorState
 from engine.steps import ToolCall
 
 CHAIN = Trigger("tool_chain", "threshold", "{count} tool calls since the user spoke (threshold {limit})", stuck=False)
@@ -13,26 +15,49 @@ UNPROVEN = Trigger("tool_chain", "unproven", "{count} tool calls with no evidenc
 CEILING = Trigger("tool_chain", "ceiling", "{count} tool calls since the user spoke", stuck=False)
 
 
-def detect(step: ToolCall, conversation: Conversation, rules: Rules) -> Finding | None:
-    unknown = conversation.memory.verdict == UNKNOWN
-    if step.tool != conversation.same_tool or not unknown:
-        conversation.same_tool, conversation.same_tool_calls = step.tool, 0
-    conversation.same_tool_calls += unknown
-    if not rules.tool_chain_enabled:
+class SameTool(DetectorState):
+    """Calls in a row to one tool, of which nothing is known."""
+
+    tool: str = ""
+    calls: int = 0
+
+    def suspects_loop(self) -> bool:
+        return self.calls > 1
+
+
+class UnprovenCalls(DetectorState):
+    calls: int = 0
+
+
+class ToolChain(Detector):
+    def on_tool_call(self, step: ToolCall, conversation: Conversation, rules: Rules) -> Finding | None:
+        in_a_row = unproven = 0
+        if conversation.work.memory.verdict == UNKNOWN:
+            same, stretch = conversation.turn.state(SameTool), conversation.stretch.state(UnprovenCalls)
+            same.tool, same.calls = step.tool, same.calls + 1 if step.tool == same.tool else 1
+            stretch.calls += 1
+            in_a_row, unproven = same.calls, stretch.calls
+        else:
+            conversation.turn.states.pop(SameTool, None)
+            if UnprovenCalls in conversation.stretch.states:
+                unproven = conversation.stretch.state(UnprovenCalls).calls
+        if not rules.tool_chain_enabled:
+            return None
+        if in_a_row >= rules.same_tool_limit:
+            return _blind(SAME_TOOL, step, in_a_row, rules.same_tool_limit)
+        if unproven >= rules.unproven_calls:
+            return _blind(UNPROVEN, step, unproven, rules.unproven_calls)
+        calls = conversation.work.tool_calls
+        if calls >= rules.ceiling_calls:
+            return Finding(
+                CEILING, ("tool_chain",), WARNING, (step.agent,), calls, rules.ceiling_calls, rules.ceiling_calls
+            )
+        if calls >= rules.tool_chain_threshold:
+            enforced = rules.tool_chain_enforce
+            return over_threshold(
+                CHAIN, calls, rules.tool_chain_threshold, (step.agent,), conversation, enforced, rules
+            )
         return None
-    if conversation.same_tool_calls >= rules.same_tool_limit:
-        return _blind(SAME_TOOL, step, conversation.same_tool_calls, rules.same_tool_limit)
-    if conversation.stretch.unproven_calls >= rules.unproven_calls:
-        return _blind(UNPROVEN, step, conversation.stretch.unproven_calls, rules.unproven_calls)
-    calls = conversation.tool_calls - conversation.turn.tool_calls
-    if calls >= rules.ceiling_calls:
-        return Finding(
-            CEILING, ("tool_chain",), WARNING, (step.agent,), calls, rules.ceiling_calls, rules.ceiling_calls
-        )
-    if calls >= rules.tool_chain_threshold:
-        stuck, enforced = conversation.wasting, rules.tool_chain_enforce
-        return over_threshold(CHAIN, calls, rules.tool_chain_threshold, (step.agent,), stuck, enforced, rules)
-    return None
 
 
 def _blind(trigger: Trigger, step: ToolCall, calls: int, limit: int) -> Finding:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from engine.conversation import Trip
+from engine.views import Trip
 from exporters.notify.situation import Cause, Situation
 
 AnnouncementKind = Literal["firing", "escalated", "tripped", "stop_ignored", "resolved", "resumed"]

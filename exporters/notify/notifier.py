@@ -4,15 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
-from engine.alerts import Change
-from engine.core import Engine
 from engine.findings import CRITICAL, NOTICE, WARNING
-from exporters.atomic import replace
+from engine.views import Change, Views
+from exporters.atomic import replace, set_aside
 from exporters.delivery.sender import Delivered
 from exporters.delivery.webhook import post_json
 from exporters.notify.channels import Channel, channels_of
@@ -21,8 +21,8 @@ from exporters.notify.history import Announcement, Policy
 from exporters.notify.settings import NotifySettings
 from exporters.notify.situation import EVERYTHING, Situation, situation_of
 from exporters.notify.wording import Message, compose, trial_message
+from exporters.pacing import paced
 from exporters.protocol import Exporter
-from exporters.summary import paced
 
 REVIEW_EVERY = 5.0
 
@@ -31,9 +31,9 @@ _log = logging.getLogger(__name__)
 
 class Notifier(Exporter):
     def __init__(
-        self, engine: Engine, settings: NotifySettings, *, session_id: str, trace_url: str, state_file: Path | None
+        self, views: Views, settings: NotifySettings, *, session_id: str, trace_url: str, state_file: Path | None
     ) -> None:
-        self._engine = engine
+        self._views = views
         self._session_id = session_id
         self._trace_url = trace_url
         self._state_file = state_file
@@ -57,7 +57,7 @@ class Notifier(Exporter):
         self._reviewer = asyncio.create_task(self._keep_reviewing())
 
     def changed(self, changes: Sequence[Change]) -> None:
-        ids = (change.conversation_id for change in changes if not change.state or change.state.alert.severity > NOTICE)
+        ids = (change.key for change in changes if not change.state or change.state.alert.severity > NOTICE)
         for situation in filter(None, map(self._look, dict.fromkeys(ids))):
             for destination in self._destinations.values():
                 destination.offer(situation)
@@ -77,7 +77,7 @@ class Notifier(Exporter):
         await self._save()
 
     def _look(self, id: str) -> Situation | None:
-        return situation_of(self._engine, id, time.time())
+        return situation_of(self._views, id, time.time())
 
     def _compose(self, announcements: Sequence[Announcement]) -> Message:
         return compose(announcements, time.time(), self._session_id, self._trace_url)
@@ -90,14 +90,16 @@ class Notifier(Exporter):
 
     async def _review(self) -> None:
         """Catches what no change announces: a restart, a cooldown that has ended, an incident that found no room."""
-        incidents, breaker, now = self._engine.store.incidents, self._engine.breaker, time.time()
-        active = [id for id, conversation in incidents.items() if conversation.level or conversation.trip]
+        views, now = self._views, time.time()
+        active = [head.key async for head in paced(views.incidents()) if head.level or head.trip]
         for destination in self._destinations.values():
             history, queue = destination.history, destination.queue
             async for id in paced({EVERYTHING: None, **dict.fromkeys(active), **history.told}):
-                conversation = incidents.get(id)
-                level, trip = (conversation.level, conversation.trip) if conversation else (0, breaker.paused)
-                if id != EVERYTHING and conversation is None:
+                if id == EVERYTHING:
+                    level, trip = 0, paused.trip if (paused := views.paused()) else None
+                elif head := views.latest_incident(id):
+                    level, trip = head.level, head.trip
+                else:
                     history.told.pop(id, None)
                     continue
                 may_have_news = not queue.get(id) and history.review(id, level, trip, now)
@@ -111,6 +113,8 @@ class Notifier(Exporter):
             return msgspec.json.decode(self._state_file.read_bytes(), type=dict[str, StoredDestination])
         except (OSError, ValueError, msgspec.DecodeError) as error:
             _log.warning("Open incidents will be announced again, since %s is unreadable: %s", self._state_file, error)
+            with suppress(OSError):
+                set_aside(self._state_file)
             return {}
 
     async def _save(self) -> None:

@@ -1,28 +1,32 @@
 """What people need to know about one conversation at one moment. It is stored while it waits to be sent."""
 
-from copy import copy
+from msgspec import Struct, convert
 
-from msgspec import Struct
-
-from engine.conversation import Trip, importance
-from engine.core import Engine
-from engine.detectors.velocity import usd_per_minute
-from engine.rules import FailureClass
+from engine.views import Trip, Views
 
 EVERYTHING = ""
 """The id under which a pause of all conversations goes."""
 
 
 class Cause(Struct, frozen=True, gc=False):
-    failure_class: FailureClass
+    failure_class: str
     severity: int
     summary: str
 
 
+class Stop(Struct, frozen=True, gc=False):
+    time: float
+    by_hand: bool = False
+    tokens_after: int = 0
+    usd_after: float = 0.0
+    complained: float = 0.0
+
+
 class Situation(Struct, frozen=True, gc=False):
     id: str
+    """The engine's key of the conversation."""
     time: float
-    trip: Trip | None
+    trip: Stop | None
     service: str = ""
     level: int = 0
     """Of the worst open alert. Zero when none is open."""
@@ -37,6 +41,8 @@ class Situation(Struct, frozen=True, gc=False):
     usd_per_minute: float = 0.0
     conversations: tuple[str, ...] = ()
     """Of an incident that spans conversations: the latest of them."""
+    shown_id: str = ""
+    """The conversation's id, where its key is another."""
 
     def replaces(self, earlier: "Situation") -> bool:
         """Whether nothing goes untold if only this one is sent."""
@@ -44,35 +50,40 @@ class Situation(Struct, frozen=True, gc=False):
         return same_trip and self.level >= earlier.level and bool(self.level) == bool(earlier.level)
 
 
-def situation_of(engine: Engine, id: str, now: float) -> Situation | None:
+def situation_of(views: Views, id: str, now: float) -> Situation | None:
     if id == EVERYTHING:
-        return Situation(id, now, copy(engine.breaker.paused))
-    conversation = engine.store.incidents.get(id)
-    if conversation is None:
+        paused = views.paused()
+        return Situation(id, now, _stop_of(paused.trip if paused else None))
+    head = views.latest_incident(id)
+    incident = views.incident(head, now) if head else None
+    if incident is None:
         return None
-    alerts = [alert for alert in conversation.alerts.values() if bool(alert.level) == bool(conversation.level)]
-    alerts.sort(key=importance, reverse=True)
-    causes: dict[FailureClass, Cause] = {}
-    for alert in alerts:
+    conversation, level = incident.conversation, incident.head.level
+    states = [state for state in incident.alerts if bool(state.alert.level) == bool(level)]
+    causes: dict[str, Cause] = {}
+    for alert in (state.alert for state in states):
         failure_class = alert.finding.trigger.failure_class
         if failure_class not in causes:
             causes[failure_class] = Cause(failure_class, alert.level or alert.severity, alert.finding.summary())
-    stuck = next((alert for alert in alerts if alert.finding.trigger.stuck), None)
-    wasted_tokens, wasted_usd = conversation.waste(stuck) if stuck else (0, 0.0)
-    rules = engine.rules.of(conversation.service)
+    stuck = any(state.alert.finding.trigger.stuck for state in states)
     return Situation(
         id,
         now,
-        copy(conversation.trip),
+        _stop_of(incident.head.trip),
         conversation.service,
-        conversation.level,
+        level,
         tuple(causes.values()),
-        (alerts[0].trace if alerts else "") or conversation.trace,
-        conversation.usage.tokens,
-        conversation.usage.usd,
-        conversation.usage.unpriced_tokens > 0,
-        wasted_tokens,
-        wasted_usd,
-        usd_per_minute(conversation.velocity(now, rules.velocity_window)[1], rules),
-        tuple(conversation.members),
+        (states[0].alert.trace if states else "") or conversation.trace,
+        conversation.tokens,
+        conversation.usd,
+        conversation.unpriced,
+        incident.wasted_tokens if stuck else 0,
+        incident.wasted_usd if stuck else 0.0,
+        conversation.usd_per_minute,
+        incident.members,
+        conversation.id if conversation.id != id else "",
     )
+
+
+def _stop_of(trip: Trip | None) -> Stop | None:
+    return convert(trip, Stop, from_attributes=True) if trip else None

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import CRITICAL, SEVERITY_NAMES
-from exporters.failure_classes import FAILURE_CLASSES
 from exporters.notify.history import Announcement, AnnouncementKind
 from exporters.notify.situation import EVERYTHING, Situation
 from exporters.text import dollars, printable
@@ -106,7 +106,7 @@ def _part(announcement: Announcement, trace_url: str) -> Part:
 
 
 def _place(situation: Situation) -> str:
-    place = f"{'Incident' if situation.conversations else 'Conversation'}: {situation.id}"
+    place = f"{'Incident' if situation.conversations else 'Conversation'}: {situation.shown_id or situation.id}"
     return f"{place} (service {situation.service})" if situation.service else place
 
 
@@ -136,7 +136,7 @@ def _details(announcement: Announcement, part: Part) -> dict[str, object]:
         "timestamp": situation.time,
         "failure_class": causes[0].failure_class if causes else "manual_stop",
         "causes": [{"failure_class": cause.failure_class, "summary": cause.summary} for cause in causes],
-        "conversation_id": situation.id or None,
+        "conversation_id": situation.shown_id or situation.id or None,
         "conversations": situation.conversations,
         "service": situation.service or None,
         "trace_id": situation.trace or None,

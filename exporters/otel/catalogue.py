@@ -1,13 +1,13 @@
 """Every event, span and metric that loopsight sends, declared once. docs/signals.md is generated from this."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 from msgspec import Struct
 
-from engine.alerts import ChangeKind
+from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import SEVERITY_NAMES
-from engine.rules import FailureClass
 from engine.steps import OWN_SCOPE, STEPS_EVENT
+from engine.views import ChangeKind
 from exporters.otel.endpoint import Signal
 
 SCOPE = OWN_SCOPE
@@ -97,7 +97,7 @@ USD_PER_MINUTE = _attribute("loopsight.alert.usd_per_minute", "The conversation'
 BY_HAND = _attribute("loopsight.breaker.by_hand", "On the breaker's events: true when a person stopped the run")
 
 _SERVICE = Label("service")
-_CLASS = Label("failure_class", get_args(FailureClass))
+_CLASS = Label("failure_class", tuple(FAILURE_CLASSES))
 _SEVERITY = Label("severity", tuple(name.lower() for name in SEVERITY_NAMES.values()))
 _ALERT = (_CLASS, _SEVERITY, Label("covered", ("false", "true")))
 _SPENDER = (_SERVICE, Label("agent"), Label("model"))

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from engine.alerts import Change
-from engine.core import Engine
 from engine.findings import NOTICE
 from engine.steps import Delegation, ModelCall, Step, ToolCall
+from engine.views import Change, Views
 from exporters.delivery.queue import DeliveryQueue
 from exporters.delivery.sender import Sender
 from exporters.otel.catalogue import EVENTS, QUEUES
@@ -32,7 +31,7 @@ _log = logging.getLogger(__name__)
 class OtelExporter(Exporter):
     def __init__(
         self,
-        engine: Engine,
+        views: Views,
         settings: OtelSettings,
         *,
         session_id: str,
@@ -43,7 +42,7 @@ class OtelExporter(Exporter):
         self._settings = settings
         self._ids = session_id, instance_id
         self._own_ports = own_ports
-        self._metrics = Metrics(engine, health, time.time())
+        self._metrics = Metrics(views, health, time.time())
         self._queues: dict[str, DeliveryQueue[Any]] = {}
         self._alerted = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None

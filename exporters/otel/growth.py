@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from exporters.otel.series import Labels
-from exporters.summary import paced
+from exporters.pacing import paced
 
 Amounts = tuple[float, ...]
 Totals = dict[Labels, Amounts]

@@ -1,6 +1,6 @@
 """The trace and span that an alert points to."""
 
-from engine.conversation import Alert
+from engine.views import Alert
 
 
 def ids_of(alert: Alert) -> tuple[int, int]:

@@ -4,18 +4,15 @@ import asyncio
 from collections.abc import Callable
 from copy import copy
 
-from engine.alerts import Change, cycles_in, state_of
 from engine.bounded_map import BoundedMap
-from engine.conversation import Conversation
-from engine.core import Engine
-from engine.detectors.velocity import usd_per_minute
 from engine.findings import NOTICE, SEVERITY_NAMES
-from engine.ledger import ALL_OTHERS, OTHER, Ledger
+from engine.spend import usd_per_minute
+from engine.views import ALL_OTHERS, OTHER, Change, Views
 from exporters.otel import catalogue as c
 from exporters.otel.growth import Totals, growth
 from exporters.otel.ids import ids_of
 from exporters.otel.series import Exemplar, Labels, Point, Series
-from exporters.summary import paced, standing_notices
+from exporters.pacing import paced
 
 Snapshot = list[tuple[c.Metric, dict[Labels, Point]]]
 
@@ -42,8 +39,8 @@ for _queue in c.QUEUE.values:
 class Metrics:
     """Counters take the growth of the engine's totals, so they never fall, whatever the engine evicts or restores."""
 
-    def __init__(self, engine: Engine, health: Callable[[], dict[str, int]], now: float) -> None:
-        self._engine = engine
+    def __init__(self, views: Views, health: Callable[[], dict[str, int]], now: float) -> None:
+        self._views = views
         self._health = health
         self._now = now
         self._series = {metric.name: Series(metric, now) for metric in c.METRICS}
@@ -57,9 +54,9 @@ class Metrics:
 
     def start(self) -> None:
         """What a restarted service restored was counted by the process before it."""
-        ledger = self._engine.ledger
-        self._edges, self._spend, self._waste = _edges_of(ledger), _spend_of(ledger), _waste_of(ledger)
-        self._totals = {(c.EVICTIONS.name, (kind,)): count for kind, count in ledger.evicted.items()}
+        views = self._views
+        self._edges, self._spend, self._waste = _edges_of(views), _spend_of(views), _waste_of(views)
+        self._totals = {(c.EVICTIONS.name, (kind,)): count for kind, count in views.evicted.items()}
 
     def count(self, change: Change) -> None:
         state = change.state
@@ -94,40 +91,32 @@ class Metrics:
             ]
 
     async def _read_conversations(self) -> None:
-        store = self._engine.store
-        self._add(c.BREAKER_PAUSED, (), int(self._engine.breaker.paused is not None))
+        views = self._views
+        self._add(c.BREAKER_PAUSED, (), int(views.paused() is not None))
         # Incidents go first, so that no number of notices can take their series.
-        async for incident in paced(store.incidents.values()):
-            if incident.trip:
-                self._add(c.BREAKER_TRIPPED, (incident.service,), 1)
-            if incident.level:
-                await self._read_incident(incident)
+        async for head in paced(views.incidents()):
+            if head.trip:
+                self._add(c.BREAKER_TRIPPED, (head.service,), 1)
+            if head.level and (incident := views.incident(head, self._now)):
+                self._add(c.INCIDENTS_ACTIVE, (head.service, SEVERITY_NAMES[head.level].lower()), 1)
+                for state in incident.alerts:
+                    if level := state.alert.level:
+                        labels = _alert_labels(state.alert.finding.trigger.failure_class, level, bool(state.covered_by))
+                        self._add(c.ALERTS_ACTIVE, (head.service, *labels), 1)
         watched = 0
-        async for conversation in paced(store.open.values()):
-            watched += not conversation.shared
-            for notice in standing_notices(conversation):
-                labels = _alert_labels(notice.finding.trigger.failure_class, NOTICE, False)
-                self._add(c.ALERTS_ACTIVE, (conversation.service, *labels), 1)
+        async for conversation in paced(views.conversations(self._now)):
+            watched += not conversation.is_group
+            for failure_class in conversation.standing_notices:
+                self._add(c.ALERTS_ACTIVE, (conversation.service, *_alert_labels(failure_class, NOTICE, False)), 1)
         self._add(c.CONVERSATIONS_OPEN, (), watched)
 
-    async def _read_incident(self, incident: Conversation) -> None:
-        self._add(c.INCIDENTS_ACTIVE, (incident.service, SEVERITY_NAMES[incident.level].lower()), 1)
-        # A cycle that is over, or milder by now, must not keep an open alert from paging.
-        cycles = [cycle for cycle in cycles_in(incident) if cycle.level]
-        async for alert in paced(incident.alerts.values()):
-            if alert.level:
-                open_cycles = [cycle for cycle in cycles if cycle.level >= alert.level]
-                state = state_of(alert, incident, open_cycles, self._now, self._engine.rules.general)
-                labels = _alert_labels(alert.finding.trigger.failure_class, alert.level, bool(state.covered_by))
-                self._add(c.ALERTS_ACTIVE, (incident.service, *labels), 1)
-
     async def _read_edges(self) -> None:
-        before, self._edges = self._edges, _edges_of(self._engine.ledger)
+        before, self._edges = self._edges, _edges_of(self._views)
         async for key, (count,) in growth(before, self._edges, ALL_OTHERS):
             self._add(c.DELEGATIONS, key, count)
 
     async def _read_spend(self) -> None:
-        before, self._spend = self._spend, _spend_of(self._engine.ledger)
+        before, self._spend = self._spend, _spend_of(self._views)
         async for key, (calls, prompt, cached, output, unpriced, usd) in growth(before, self._spend, ALL_OTHERS):
             self._add(c.MODEL_CALLS, key, calls)
             self._add(c.TOKENS, (*key, "input"), max(prompt - cached, 0))
@@ -138,24 +127,23 @@ class Metrics:
             self._add(c.WASTED_COST, key[:1], 0)
 
     async def _read_waste(self) -> None:
-        before, self._waste = self._waste, _waste_of(self._engine.ledger)
+        before, self._waste = self._waste, _waste_of(self._views)
         async for key, (usd,) in growth(before, self._waste, (OTHER,)):
             if usd:
                 point = self._add(c.WASTED_COST, key, usd)
                 point.exemplar = self._wasting.discard(key[0]) or point.exemplar
 
     def _read_velocity(self) -> None:
-        ledger, rules = self._engine.ledger, self._engine.rules.general
-        tokens, usd = ledger.meter.window(self._now, rules.velocity_window)
-        self._add(c.TOKEN_VELOCITY, (), tokens * 60 / rules.velocity_window)
-        self._add(c.COST_VELOCITY, (), usd_per_minute(usd, rules))
+        (tokens, usd), window = self._views.velocity(self._now), self._views.rules.velocity_window
+        self._add(c.TOKEN_VELOCITY, (), tokens * 60 / window)
+        self._add(c.COST_VELOCITY, (), usd_per_minute(usd, window))
 
     def _read_health(self) -> None:
         for key, value in self._health().items():
             metric, labels = _HEALTH_KEYS.get(key, (c.HEALTH, (key,)))
             (self._add if metric.kind == "gauge" else self._raise_to)(metric, labels, value)
         own = {"series": sum(series.evicted for series in self._series.values()), "exemplars": self._lost_exemplars}
-        for kind, count in (self._engine.ledger.evicted | own).items():
+        for kind, count in ({**self._views.evicted, **own}).items():
             self._raise_to(c.EVICTIONS, (kind,), count)
 
     def _count_lost_exemplar(self, service: str, exemplar: Exemplar) -> None:
@@ -170,19 +158,19 @@ class Metrics:
             self._add(metric, labels, gained)
 
 
-def _edges_of(ledger: Ledger) -> Totals:
-    return {key: (route.count,) for key, route in ledger.routes.items()}
+def _edges_of(views: Views) -> Totals:
+    return {key: (route.count,) for key, route in views.routes.items()}
 
 
-def _spend_of(ledger: Ledger) -> Totals:
+def _spend_of(views: Views) -> Totals:
     return {
         key: (u.llm_calls, u.input_tokens, u.cache_read_tokens, u.output_tokens, u.unpriced_tokens, u.usd)
-        for key, u in ledger.spend.items()
+        for key, u in views.spend.items()
     }
 
 
-def _waste_of(ledger: Ledger) -> Totals:
-    return {(service,): (usd,) for service, usd in ledger.wasted_usd.items()}
+def _waste_of(views: Views) -> Totals:
+    return {(service,): (usd,) for service, usd in views.wasted_usd.items()}
 
 
 def _alert_labels(failure_class: str, severity: int, covered: bool) -> Labels:

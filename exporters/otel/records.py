@@ -15,9 +15,9 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
 from xxhash import xxh3_128_intdigest
 
-from engine.alerts import Change
 from engine.findings import CRITICAL, MAX_AGENTS_IN_SUMMARY, SEVERITY_NAMES
 from engine.steps import DEFAULT_CONVERSATION, Delegation, ModelCall, Step, ToolCall
+from engine.views import Change
 from exporters.entries import entry_of
 from exporters.otel import catalogue as c
 from exporters.otel.ids import ids_of

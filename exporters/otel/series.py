@@ -4,8 +4,8 @@ from itertools import product
 
 from msgspec import Struct
 
-from engine.ledger import OTHER
 from engine.steps import clip
+from engine.views import OTHER
 from exporters.otel.catalogue import MAX_SERIES, SERIES_IDLE_SECONDS, Metric
 from exporters.text import printable
 

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from engine.spend import SpendCurve
 from exporters.pages.formats import compact
-from exporters.summary_types import SpendCurve
 from exporters.text import dollars
 
 Point = tuple[float, float]

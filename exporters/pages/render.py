@@ -8,9 +8,8 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from engine.shared_incidents import ALL_CONVERSATIONS
-from engine.steps import DEFAULT_CONVERSATION
-from exporters.failure_classes import FAILURE_CLASSES
+from engine.failure_classes import FAILURE_CLASSES
+from engine.steps import ALL_CONVERSATIONS, DEFAULT_CONVERSATION
 from exporters.pages import formats
 from exporters.pages.view import Caps, View
 from exporters.summary_types import Summary

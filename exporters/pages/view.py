@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec import Struct, to_builtins
 
-from engine.shared_incidents import ALL_CONVERSATIONS
+from engine.steps import ALL_CONVERSATIONS
 from exporters.entries import Entry
 from exporters.pages.chart import Chart, spend_chart
 from exporters.pages.graph import Drawing, Link, draw, loop_links
@@ -149,8 +149,12 @@ def _breach(summary: Summary) -> Entry | None:
     """The notice for the calm banner. Beside an incident's banner it would invite a click on the wrong run."""
     if summary.paused or any(incident.active for incident in summary.incidents):
         return None
-    stopped = {row.id for row in summary.conversations if row.stop}
-    breaches = [n for n in summary.notices if n.failure_class in VELOCITY_CLASSES and n.conversation_id not in stopped]
+    stopped = {(row.service, row.id) for row in summary.conversations if row.stop}
+    breaches = [
+        notice
+        for notice in summary.notices
+        if notice.failure_class in VELOCITY_CLASSES and (notice.service, notice.conversation_id) not in stopped
+    ]
     return min(breaches, key=lambda notice: notice.conversation_id == ALL_CONVERSATIONS, default=None)
 
 

@@ -43,7 +43,7 @@ def analyze(paths: Sequence[str], settings: Settings, *, as_json: bool, html: Pa
         print(f"loopsight: skipped {skipped - MAX_SKIPS_SHOWN:,} more", file=sys.stderr)
     replay = analysis.replay
     replay.finish()
-    summary = asyncio.run(summarize(replay.engine, replay.head.now, "analyze"))
+    summary = asyncio.run(summarize(replay.engine.views, replay.head.now, "analyze"))
     summary.coverage = to_builtins(receiver.coverage.report())
     summary.health = receiver.health() | {"lines_skipped": skipped, "faults": faults.by_part.total()}
     if as_json:

@@ -30,7 +30,7 @@ def rebuild(path: Path, reporting: Reporting) -> None:
         if not restored.whole:
             print("loopsight: there is no checkpoint, and the start of the timeline was rotated away", file=sys.stderr)
         restored.finish()
-        summary = asyncio.run(summarize(restored.engine, restored.head.now, restored.head.session_id))
+        summary = asyncio.run(summarize(restored.engine.views, restored.head.now, restored.head.session_id))
         summary.coverage = restored.head.coverage
         given = {
             name: value for name, value in structs.asdict(reporting).items() if value != getattr(Reporting(), name)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 
+from engine.failure_classes import FAILURE_CLASSES
 from exporters.entries import Entry
-from exporters.failure_classes import FAILURE_CLASSES
 from exporters.pages.formats import counted
 from exporters.summary_types import Incident, Summary
 from exporters.text import dollars, printable

@@ -11,7 +11,7 @@ from loopsight.config.settings import UsageError
 class _Loader(yaml.SafeLoader):
     """Scalars stay text until a setting reads them, so a token 0123 or an agent `no` is not changed on the way."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML's own class attribute
+    yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

@@ -1,35 +1,34 @@
 """The routes that stop a conversation, resume it, and say whether it may go on."""
 
 from functools import partial
+from time import time
 
 from aiohttp import web
 
 from compat_http.problem import conflict, problem
 from compat_http.wire import name_from, read_object, refusal, reply
-from engine.shared_incidents import ALL_CONVERSATIONS
-from engine.steps import DEFAULT_CONVERSATION
+from engine.steps import ALL_CONVERSATIONS, DEFAULT_CONVERSATION
 from loopsight.runtime.pipeline import Pipeline
 
 MAX_IDS = 1000
 
 
 def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
-    breaker, store = pipeline.engine.breaker, pipeline.engine.store
+    views = pipeline.views
 
     async def set_stopped(stopped: bool, request: web.Request) -> web.Response:
-        id = name_from(request.match_info["id"])
-        conversation = store.find(id)
-        if conversation is None and id != DEFAULT_CONVERSATION:
+        id, service = name_from(request.match_info["id"]), _service_of(request)
+        found = views.find(id, service, time())
+        if not found and id != DEFAULT_CONVERSATION:
             raise refusal(web.HTTPNotFound, "unknown conversation", "no conversation, incident or trace has this id")
         if id == ALL_CONVERSATIONS:
             raise refusal(web.HTTPBadRequest, "not a conversation", "use /api/budget/pause and /api/budget/resume")
-        id = conversation.id if conversation else id
-        pipeline.set_stopped(id, stopped)
-        state = "stop_requested" if stopped else "paused" if breaker.paused else "running"
-        return reply({"ok": True, "conversation_id": id, "state": state})
+        pipeline.set_stopped(id, stopped, service)
+        state = "stop_requested" if stopped else "paused" if views.paused() else "running"
+        return reply({"ok": True, "conversation_id": found[0].id if found else id, "state": state})
 
     async def verdict(request: web.Request) -> web.Response:
-        if refused := breaker.verdict(name_from(request.match_info["id"])):
+        if refused := views.verdict(name_from(request.match_info["id"]), _service_of(request)):
             return conflict(refused, request.rel_url.raw_path)
         return reply({"status": "ok"})
 
@@ -37,8 +36,9 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
         ids = (await read_object(request, "invalid ids")).get("ids")
         if not isinstance(ids, list) or len(ids) > MAX_IDS or not all(isinstance(id, str) for id in ids):
             raise refusal(web.HTTPBadRequest, "invalid ids", f"ids must be a list of at most {MAX_IDS} strings")
-        found = {id: breaker.verdict(name_from(id)) for id in ids}
-        paused = breaker.verdict("")
+        service = _service_of(request)
+        found = {id: views.verdict(name_from(id), service) for id in ids}
+        paused = views.verdict("")
         return reply(
             {
                 "paused": paused and problem(paused, request.path),
@@ -52,3 +52,8 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
         web.get(r"/api/conversations/{id:[\s\S]+}/verdict", verdict),
         web.post("/api/verdicts", verdicts),
     ]
+
+
+def _service_of(request: web.Request) -> str | None:
+    """It tells apart the conversations of services that use the same id."""
+    return name_from(request.query.get("service", "").encode(errors="replace").decode()) or None

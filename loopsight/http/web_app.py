@@ -109,7 +109,7 @@ class _OwnRoutes:
             "events_ingested": 0 if service.settings.listening.disabled else service.sidecar.events_ingested,
             "alerts_raised": service.run.logs.raised.total(),
             "trace_events_stashed": service.sidecar.trace_events,
-            "steps": service.run.engine.ledger.steps,
+            "steps": service.run.views.steps,
         }
         return reply(health | {"cannot_write": failing} if failing else health)
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from engine.core import Engine
+from engine.core import Engine, OnFault
 from engine.inputs import Configuration, Finish, Steps, Tick
-from engine.judge import OnFault
 from engine.steps import Step, known_at
 from loopsight.runtime.prices import Pricer
 from loopsight.storage.checkpoint import Head
@@ -20,7 +19,7 @@ DISORDER_SECONDS = 5.0
 
 class Analysis:
     def __init__(self, configuration: Configuration, pricer: Pricer, on_fault: OnFault) -> None:
-        engine = Engine(configuration.rule_book(), configuration.limits, on_fault)
+        engine = Engine(configuration, on_fault)
         self.replay = Replay(engine, Head(), instead=configuration)
         self._pricer = pricer
         self._now = self._ticked = 0.0

@@ -19,12 +19,14 @@ class Pipeline:
     def __init__(
         self, engine: Engine, configuration: Configuration, timeline: Timeline | None, pricer: Pricer, faults: Faults
     ) -> None:
-        self.engine = engine
+        self.views = engine.views
         self.configuration = configuration
         self.exporters: list[Exporter] = []
         self.last_entry = 0
         """The latest entry of the intake journal whose steps are in the timeline."""
+        self._engine = engine
         self._timeline = timeline
+        self._tick_owed = False
         self._pricer = pricer
         self._faults = faults
 
@@ -38,9 +40,10 @@ class Pipeline:
 
     def tick(self) -> None:
         tick = Tick(time())
-        # Most ticks change nothing, and those need not be recorded.
-        if self.engine.apply(tick) and self._timeline:
+        # An idle tick changes nothing, and need not be recorded. One after an input may, under other settings.
+        if (self._engine.apply(tick) or self._tick_owed) and self._timeline:
             self._timeline.record(tick)
+        self._tick_owed = False
         self._publish()
 
     def finish(self, waiting_steps: Sequence[Step] = ()) -> None:
@@ -53,7 +56,7 @@ class Pipeline:
         self._apply(Stop(time(), id, stopped, service))
 
     def change_rules(self, values: Mapping[str, Any]) -> None:
-        rules = self.engine.rules.general.changed(values)
+        rules = self.views.rules.changed(values)
         changed = self.configuration.changed | {name: getattr(rules, name) for name in values}
         self.configuration = structs.replace(self.configuration, changed=changed)
         self._apply(Configure(time(), self.configuration))
@@ -74,11 +77,12 @@ class Pipeline:
     def _apply(self, input: Input) -> None:
         if self._timeline:
             self._timeline.record(input)
-        self.engine.apply(input)
+        self._engine.apply(input)
+        self._tick_owed = True
         self._publish()
 
     def _publish(self) -> None:
-        if changes := self.engine.take_changes():
+        if changes := self._engine.take_changes():
             for exporter in self.exporters:
                 with self._faults.isolating(type(exporter).__name__):
                     exporter.changed(changes)

@@ -53,7 +53,7 @@ class Run:
         self._timeline: Timeline | None = None
         self._alert_log: LineFile | None = None
         self._configuration = settings.configuration()
-        self.engine = Engine(self._configuration.rule_book(), settings.limits, faults)
+        self._engine = Engine(self._configuration, faults)
         self._cap = settings.output.max_disk_mb << 20
         if not settings.listening.disabled:
             try:
@@ -63,9 +63,10 @@ class Run:
                 raise UsageError(f"cannot write to {where}: {error.strerror}. Choose another --log-dir") from None
             except FormatError as error:
                 raise UsageError(f"{error}, or start a new run with --fresh") from None
-        self.pipeline = Pipeline(self.engine, self._configuration, self._timeline, pricer, faults)
+        self.views = self._engine.views
+        self.pipeline = Pipeline(self._engine, self._configuration, self._timeline, pricer, faults)
         self.pipeline.last_entry = self.last_entry
-        self.logs = LiveLogs(self.engine, self.session_id, self._note, self._log_alert)
+        self.logs = LiveLogs(self.views, self.session_id, self._note, self._log_alert)
         self._saved_at, self._saved_bytes, self._checkpoint_size = 0.0, 0, 0
         self._synced_bytes = self._saved_errors = 0
         self._reporting = asyncio.Lock()
@@ -118,7 +119,7 @@ class Run:
             self.pipeline.last_entry,
         )
         try:
-            self._checkpoint_size = await checkpoint.save(self.folder.path, self.engine, head)
+            self._checkpoint_size = await checkpoint.save(self.folder.path, self._engine, head)
             self.disk.worked(checkpoint.NAME)
         except OSError as error:
             self.disk.failed(checkpoint.NAME, error)
@@ -191,9 +192,9 @@ class Run:
             _log.warning("The checkpoint cannot be read. It is kept as %s, and the timeline was replayed.", kept)
         if not restored.whole:
             _log.warning("The start of the timeline was rotated away, so earlier incidents and stops are missing.")
-        self.engine, self.session_id, self.last_entry = restored.engine, head.session_id, head.last_entry
+        self._engine, self.session_id, self.last_entry = restored.engine, head.session_id, head.last_entry
         self.watched, self.earlier_coverage = head.watched, head.coverage
         self.recent_steps = latest_steps(folder)
         self._configuration = self._configuration.with_changes_of(head.configuration)
-        self.engine.apply(Configure(time(), self._configuration))
-        _log.info("Carrying on with %s: %d conversations", folder.name, len(self.engine.store.open))
+        self._engine.apply(Configure(time(), self._configuration))
+        _log.info("Carrying on with %s: %d conversations", folder.name, self._engine.views.open_count)

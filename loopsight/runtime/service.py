@@ -52,7 +52,7 @@ class Service:
         run.recent_steps = ()
         self.sidecar = SidecarRoutes(run.pipeline)
         self.otel = OtelExporter(
-            run.engine,
+            run.views,
             settings.otel,
             session_id=run.session_id,
             instance_id=instance_id,
@@ -81,7 +81,7 @@ class Service:
         return health
 
     async def summary(self, *, brief: bool = False) -> Summary:
-        summary = await summarize(self.run.engine, time(), self.run.session_id, brief=brief)
+        summary = await summarize(self.run.views, time(), self.run.session_id, brief=brief)
         summary.coverage, summary.health = self._coverage(), self.health()
         return summary
 
@@ -120,7 +120,7 @@ class Service:
             trace_url = settings.reporting.trace_url
             run.pipeline.exporters.append(
                 Notifier(
-                    run.engine, settings.notify, session_id=run.session_id, trace_url=trace_url, state_file=state_file
+                    run.views, settings.notify, session_id=run.session_id, trace_url=trace_url, state_file=state_file
                 )
             )
         if settings.stop_hook.configured:

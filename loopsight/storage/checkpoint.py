@@ -3,17 +3,17 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from msgspec import DecodeError, Struct, convert, msgpack
 
-from engine import checkpoint
-from engine.core import Engine
+from engine.core import Engine, OnFault
 from engine.inputs import Configuration
-from engine.judge import OnFault
 from exporters.atomic import replacing
+from loopsight.storage import format_1, snapshot
 from loopsight.storage.stored_settings import configuration_of
 from loopsight.storage.timeline import Position
 from loopsight.storage.versions import FORMAT_VERSION, FormatError, check_version
@@ -43,10 +43,10 @@ class DamagedCheckpoint(ValueError):
 
 async def save(folder: Path, engine: Engine, head: Head) -> int:
     """Returns the size. Intake goes on meanwhile."""
-    records = chain([msgpack.encode(head)], checkpoint.dump(engine))
-    with replacing(folder / NAME) as file:
-        while some := list(islice(records, RECORDS_PER_SLICE)):
-            file.writelines(len(record).to_bytes(_LENGTH_BYTES) + record for record in some)
+    with closing(snapshot.Snapshot(engine)) as state, replacing(folder / NAME) as file:
+        frames = chain([msgpack.encode(head)], state)
+        while some := list(islice(frames, RECORDS_PER_SLICE)):
+            file.writelines(len(frame).to_bytes(_LENGTH_BYTES) + frame for frame in some)
             await asyncio.sleep(0)
         file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())
@@ -57,17 +57,20 @@ def load(path: Path, on_fault: OnFault) -> tuple[Engine, Head]:
     """Raises DamagedCheckpoint, FormatError or OSError."""
     with path.open("rb") as file:
         try:
-            records = _records(file)
-            fields = msgpack.decode(next(records), type=dict[str, Any])
+            frames = _frames(file)
+            fields = msgpack.decode(next(frames), type=dict[str, Any])
             check_version(fields["format_version"])
             head = convert(fields | {"configuration": configuration_of(fields.get("configuration", {}))}, Head)
-            return checkpoint.load(records, head.configuration.rule_book(), head.configuration.limits, on_fault), head
+            engine = Engine(head.configuration, on_fault)
+            read = format_1.migrate if head.format_version == 1 else snapshot.decode
+            snapshot.restore(engine, *read(frames))
+            return engine, head
         except FormatError as error:
             raise FormatError(f"{path}: {error}") from None
-        except (DecodeError, UnicodeError, StopIteration, KeyError) as error:
+        except (DecodeError, UnicodeError, StopIteration, LookupError, TypeError) as error:
             raise DamagedCheckpoint(str(error)) from None
 
 
-def _records(file: BinaryIO) -> Iterator[bytes]:
+def _frames(file: BinaryIO) -> Iterator[bytes]:
     while length := file.read(_LENGTH_BYTES):
         yield file.read(int.from_bytes(length))

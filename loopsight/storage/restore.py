@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from engine.core import Engine
-from engine.judge import OnFault
+from engine.core import Engine, OnFault
 from loopsight.storage import checkpoint, timeline
 from loopsight.storage.checkpoint import DamagedCheckpoint, Head
 from loopsight.storage.replay import Replay
@@ -24,8 +23,7 @@ def restore(folder: Path, on_fault: OnFault) -> Replay | None:
             damaged += 1
             continue
         if replay is None and isinstance(record, Header):
-            configuration = record.configuration
-            replay = Replay(Engine(configuration.rule_book(), configuration.limits, on_fault), Head())
+            replay = Replay(Engine(record.configuration, on_fault), Head())
             replay.whole = record.part == 1
         if replay:
             replay.add(record)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from engine.rules import RuleBook
 from loopsight.config import configure
 from tests.commands.settings_page import page
 
@@ -17,7 +18,9 @@ def test_the_example_config_loads(tmp_path):
     text = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
     (tmp_path / "c.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
     settings = configure.load({"config": tmp_path / "c.yaml"}, {}, ())
-    assert settings.configuration().rule_book().of("nightly-batch", "crawler").budget_usd == 200
+    book = RuleBook()
+    book.replace(settings.rules, settings.tables.services, settings.tables.agents)
+    assert book.of("nightly-batch", "crawler").budget_usd == 200
 
 
 @pytest.mark.parametrize("path", [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.name)

@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+from engine.rules import RuleBook
 from loopsight.cli.main import COMMANDS, make_parser
 from loopsight.config import configure
 from loopsight.config.settings import UsageError
@@ -34,7 +35,9 @@ def test_a_file_as_people_type_and_save_it(tmp_path, encoding):
     settings = load(tmp_path, config=text.encode(encoding))
     assert (settings.rules.half_life, settings.rules.prevent) == (100, ("budget_exceeded",))
     assert settings.reporting.report_title == "0123"
-    assert settings.configuration().rule_book().of("any", "no").agent_budget_usd == 2
+    book = RuleBook()
+    book.replace(settings.rules, settings.tables.services, settings.tables.agents)
+    assert book.of("any", "no").agent_budget_usd == 2
 
 
 def test_lists_as_flags_and_variables(tmp_path):

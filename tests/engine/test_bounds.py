@@ -3,11 +3,13 @@ import random
 import pytest
 from msgspec import json
 
-from engine import checkpoint, detectors
+from engine import core
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.detectors.base import Detector
+from engine.inputs import Configuration, Steps, Stop
 from engine.steps import Delegation
-from tests.story import START, Story
+from loopsight.storage.snapshot import Snapshot
+from tests.story import START, Story, restored
 
 SMALL = {"conversation_memory_mb": 1, "max_edges": 200, "max_names": 100, "max_incidents": 20}
 
@@ -68,15 +70,16 @@ def test_a_wrong_clock_harms_nobody_and_its_own_loop_is_caught(skew):
 
 
 def test_a_faulty_detector_is_reported_and_the_others_go_on(monkeypatch):
-    def broken(*_):
-        raise RuntimeError("broken")
+    class Broken(Detector):
+        def on_edge(self, *_):
+            raise RuntimeError("broken")
 
-    monkeypatch.setattr(detectors, "ON_EDGE", (broken, *detectors.ON_EDGE))
+    monkeypatch.setattr(core, "DETECTORS", (Broken, *core.DETECTORS))
     faults = []
-    engine = Engine(RuleBook(Rules()), Limits(), lambda part, error: faults.append(str(error)))
-    engine.observe([Delegation(START, "s", "c", a, target=b) for a, b in ["ab", "ba"] * 5], START)
+    engine = Engine(Configuration(), lambda part, error: faults.append(str(error)))
+    engine.apply(Steps(START, [Delegation(START, "s", "c", a, target=b) for a, b in ["ab", "ba"] * 5]))
     assert faults == ["broken"] * 10
-    assert list(engine.store.incidents) == ["c"]
+    assert [head.key for head in engine.views.incidents()] == ["c"]
 
 
 def improvise(story, chance, moves):
@@ -92,8 +95,8 @@ def improvise(story, chance, moves):
                 lambda: story.model(chance.randint(1, 9000), usd=chance.random(), agent=a, announced=(b,)),  # noqa: B023
                 lambda: story.user(word),  # noqa: B023
                 lambda: story.wait(chance.expovariate(0.01)),
-                lambda: story.engine.stop(story.conversation, story.now),
-                lambda: story.engine.resume(story.conversation, story.now),
+                lambda: story.engine.apply(Stop(story.now, story.conversation, True)),
+                lambda: story.engine.apply(Stop(story.now, story.conversation, False)),
             ],
             [60, 5, 10, 20, 0.5, 2, 0.3, 1],
         )[0]()
@@ -102,13 +105,13 @@ def improvise(story, chance, moves):
 @pytest.mark.parametrize("seed", range(8))
 def test_an_engine_restored_from_a_checkpoint_goes_on_as_the_unbroken_one(seed):
     settings = {"prevent": ["cyclic_delegation"], "service_budget_usd": 300}
-    unbroken, restored = Story(SMALL, **settings), Story(SMALL, **settings)
-    for story in (unbroken, restored):
+    unbroken, restarted = Story(SMALL, **settings), Story(SMALL, **settings)
+    for story in (unbroken, restarted):
         improvise(story, random.Random(seed), 2000)
-    records = checkpoint.dump(unbroken.engine)
+    records = Snapshot(unbroken.engine)
     # The records are read only after the engine has moved on.
     improvise(unbroken, random.Random(-seed), 2000)
-    restored.engine = checkpoint.load(records, restored.engine.rules, Limits(**SMALL), pytest.fail)
-    improvise(restored, random.Random(-seed), 2000)
+    restarted.engine = restored(records, restarted.configuration)
+    improvise(restarted, random.Random(-seed), 2000)
     assert unbroken.summary().alerts
-    assert json.encode(restored.summary()) == json.encode(unbroken.summary())
+    assert json.encode(restarted.summary()) == json.encode(unbroken.summary())

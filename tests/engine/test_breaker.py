@@ -1,3 +1,4 @@
+from engine.inputs import Stop
 from tests.story import Story
 
 
@@ -12,7 +13,7 @@ def test_a_trip_holds_for_one_conversation_until_it_is_resumed():
         == "cyclic_delegation prevented after 15 rotations: b -> a"
     )
     assert story.verdict("other") is None
-    story.engine.resume("c", story.now)
+    story.engine.apply(Stop(story.now, "c", False))
     story.ring("ab", 14)
     assert story.verdict() is None
     story.ring("ab", 1)
@@ -38,20 +39,20 @@ def test_stopping_a_cycle_across_conversations_refuses_those_that_use_its_edges(
     for number, (source, target) in enumerate(["ab", "ba"] * 15):
         story.handoff(source, target, conversation=f"run-{number}")
     incident = story.entry("cyclic_delegation").conversation_id
-    story.engine.stop(incident, story.now)
+    story.engine.apply(Stop(story.now, incident, True))
     story.handoff("a", "b", conversation="next")
     story.handoff("a", "z", conversation="bystander")
     story.service = "elsewhere"
     story.handoff("a", "b", conversation="namesake")
     assert [bool(story.verdict(id)) for id in ("run-29", "next", "bystander", "namesake")] == [True, True, False, False]
-    story.engine.resume(incident, story.now)
+    story.engine.apply(Stop(story.now, incident, False))
     assert story.verdict("next") is None
 
 
 def test_a_stop_is_only_requested_until_the_run_goes_quiet():
     story = Story()
     story.model()
-    story.engine.stop("c", story.now)
+    story.engine.apply(Stop(story.now, "c", True))
     for _ in range(10):
         story.model(after=5)
     assert story.summary().incidents[0].conversation.stop.state == "stop_requested"
@@ -63,8 +64,8 @@ def test_a_stop_is_only_requested_until_the_run_goes_quiet():
 def test_a_pause_refuses_everything_and_its_end_lifts_no_other_trip():
     story = Story()
     story.model()
-    story.engine.stop("c", story.now)
-    story.engine.breaker.pause(True, story.now)
+    story.engine.apply(Stop(story.now, "c", True))
+    story.engine.apply(Stop(story.now, None, True))
     assert story.verdict("never seen")
-    story.engine.breaker.pause(False, story.now)
+    story.engine.apply(Stop(story.now, None, False))
     assert (story.verdict("never seen"), story.verdict().failure_class) == (None, "manual_stop")

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from engine.inputs import Stop
 from engine.spend import MAX_METER_POINTS, Meter
 from tests.story import Story
 
@@ -71,7 +72,7 @@ def test_a_budget_alerts_and_trips_despite_progress(budget, unit, amount):
     assert (story.alerts(), story.verdict()) == ({}, None)
     work(story, 1, usd=1.0)
     assert story.alerts() == {"budget_exceeded": "CRITICAL"}
-    story.engine.resume(story.verdict().incident, story.now)
+    story.engine.apply(Stop(story.now, story.verdict().incident, False))
     work(story, 2, usd=1.0)
     assert story.verdict() is None
 

@@ -15,7 +15,6 @@ from aiohttp import StreamReader, web
 
 from compat_http.sidecar_routes import SidecarRoutes
 from compat_http.velocity_routes import velocity_routes
-from engine import checkpoint
 from engine.core import Engine
 from engine.inputs import Configuration, Steps
 from exporters.live_logs import LiveLogs
@@ -28,6 +27,7 @@ from loopsight.runtime.analysis import Analysis
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.pipeline import Pipeline
 from loopsight.runtime.prices import Pricer
+from loopsight.storage.snapshot import Snapshot
 from otel_receiver.decode import DecodeError
 from otel_receiver.files import InputError, Watcher, read_files
 from otel_receiver.receiver import Receiver
@@ -36,6 +36,7 @@ from otel_receiver.stored_steps import decode_steps
 from tests.fuzz import mutation, seeds
 from tests.inputs.builders import T0, jsonl
 from tests.inputs.test_log_events import EVENTS, assert_balanced
+from tests.story import restored
 
 _PRICER = Pricer({})
 _PROTOCOL = SimpleNamespace(_reading_paused=False, resume_reading=lambda **_: None)
@@ -70,9 +71,9 @@ def _faults_raised():
 @contextmanager
 def _service(configuration=None, names=None, pricer=_PRICER, *, live=True):
     configuration = configuration or Configuration(seeds.JUMPY)
-    engine, timeline = Engine(configuration.rule_book(), configuration.limits), _CheckedTimeline()
+    engine, timeline = Engine(configuration), _CheckedTimeline()
     pipeline = Pipeline(engine, configuration, timeline, pricer, Faults())
-    pipeline.exporters.append(LiveLogs(engine, "fuzz", timeline.note, str.encode))
+    pipeline.exporters.append(LiveLogs(engine.views, "fuzz", timeline.note, str.encode))
     receiver = Receiver(pipeline.consume, names or AttributeNames(), live=live)
     service = SimpleNamespace(pipeline=pipeline, receiver=receiver, now=T0 + 9)
     with _faults_raised(), patch("loopsight.runtime.pipeline.time", lambda: service.now):
@@ -82,11 +83,10 @@ def _service(configuration=None, names=None, pricer=_PRICER, *, live=True):
         receiver.advance(service.now)
         receiver.flush()
         assert_balanced(service)
-        if engine.ledger.steps:
+        if engine.views.steps:
             pipeline.tick()
             pipeline.finish()
-            restored = checkpoint.load(checkpoint.dump(engine), engine.rules, configuration.limits, Faults())
-            summary = asyncio.run(summarize(restored, service.now, "fuzz"))
+            summary = asyncio.run(summarize(restored(Snapshot(engine), configuration).views, service.now, "fuzz"))
             msgspec.json.encode(summary)
             render_summary(summary, title="", trace_url="http://localhost/{trace_id}")
 

@@ -4,7 +4,8 @@ import asyncio
 from itertools import count
 
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration, Steps, Tick
+from engine.rules import Rules
 from engine.steps import Content, Delegation, ModelCall, ToolCall
 from exporters.summary import summarize
 
@@ -21,13 +22,13 @@ HOSTILE = (
 
 class Scene:
     def __init__(self, start=START, **rules):
-        self.engine = Engine(RuleBook(Rules(**rules)), Limits())
+        self.engine = Engine(Configuration(Rules(**rules)))
         self.now = start
         self._digests = count(1)
 
     def feed(self, step_type, conversation, agent, *, service="code-review", seconds=1.0, **fields):
         self.now += seconds
-        self.engine.observe([step_type(self.now, service, conversation, agent, TRACE, **fields)], self.now)
+        self.engine.apply(Steps(self.now, [step_type(self.now, service, conversation, agent, TRACE, **fields)]))
         self.engine.take_changes()
 
     def think(self, conversation, agent, usd=0.12, model="claude-sonnet-4-5", **where):
@@ -58,11 +59,11 @@ class Scene:
 
     def wait(self, seconds):
         self.now += seconds
-        self.engine.advance(self.now)
+        self.engine.apply(Tick(self.now))
         return self
 
     async def summarize(self, **options):
-        return await summarize(self.engine, self.now, "0e52ab4dcb58451b", **options)
+        return await summarize(self.engine.views, self.now, "0e52ab4dcb58451b", **options)
 
     def summary(self, **options):
         return asyncio.run(self.summarize(**options))

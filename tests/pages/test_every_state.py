@@ -128,7 +128,7 @@ async def notified(case, *acts):
         urls = {"webhook_url": "webhook", "slack_webhook_url": "slack", "discord_webhook_url": "discord"}
         urls = {name: f"{inbox.url}/{path}" for name, path in (urls | {"telegram_api_url": "telegram"}).items()}
         settings = NotifySettings(**urls, telegram_bot_token="1:a", telegram_chat_id="1", notify_cooldown=0)
-        case.notifier = Notifier(case.engine, settings, session_id="session", trace_url="", state_file=None)
+        case.notifier = Notifier(case.engine.views, settings, session_id="session", trace_url="", state_file=None)
         await case.notifier.start()
         for act in acts:
             act(case)
@@ -151,7 +151,7 @@ async def test_every_view_shows_every_state(state, stop, usd, monkeypatch, capsy
     case = Case(usd, **rules)
 
     messages = await notified(case, reach, act)
-    whole, brief = [await summarize(case.engine, case.now, "session", brief=brief) for brief in (False, True)]
+    whole, brief = [await summarize(case.engine.views, case.now, "session", brief=brief) for brief in (False, True)]
     report = Page(render_summary(whole, title="Report", trace_url="")).text
     live = Page(render_summary(brief, title="Live", trace_url="", otlp_ports={"http": 4318})).text
     print_summary(whole, trial=True)

@@ -3,6 +3,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from engine.inputs import Steps
 from engine.steps import ModelCall
 from exporters.pages.chart import spend_chart
 from exporters.pages.graph import MAX_AGENTS, MAX_RING, Link, draw, loop_links
@@ -59,7 +60,7 @@ def test_the_chart_marks_what_came_after_the_last_progress():
 def test_an_alert_on_late_telemetry_is_marked_where_the_spend_stood():
     scene = Scene(budget_usd=0.25)
     calls = [ModelCall(START - 100 + 10 * at, "", "run", "a", input_tokens=10, usd=0.1) for at in range(10)]
-    scene.engine.observe(calls, START)
+    scene.engine.apply(Steps(START, calls))
     (card,) = View(scene.summary(), REPORT_CAPS, live=False).cards
     assert 20 < card.chart.alert_x < 35
 

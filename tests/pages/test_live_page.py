@@ -5,12 +5,13 @@ import sys
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
+from engine.inputs import Stop
 from loopsight.http import live_page
 from tests.pages.markup import Page, live
 from tests.pages.scenes import Scene, healthy, troubled
 
-STOP = "api/conversations/{}/stop".format
-RESUME = "api/conversations/{}/resume".format
+STOP = "api/conversations/{}/stop?service=code-review".format
+RESUME = "api/conversations/{}/resume?service=code-review".format
 
 
 def banners(page):
@@ -58,7 +59,7 @@ def test_tabs_share_a_rendering_until_one_of_them_clicks(monkeypatch):
 
         for seen in await asyncio.gather(*(actions("/page/view") for _ in range(20))):
             assert STOP("pr-4127") in seen
-        scene.engine.stop("pr-4127", scene.now)
+        scene.engine.apply(Stop(scene.now, "pr-4127", True))
         assert RESUME("pr-4127") in await actions("/page/view?fresh")
 
     assert serve(scene, visit) == 2
@@ -77,7 +78,7 @@ def test_an_incident_is_red_and_a_notice_is_calm():
 
 def test_a_stop_is_called_done_only_once_the_run_is_quiet():
     scene = Scene().loop("run")
-    scene.engine.stop("run", scene.now)
+    scene.engine.apply(Stop(scene.now, "run", True))
     page = live(scene)
     assert "Stop requested" in page.text
     assert "Stopped" not in page.text
@@ -115,7 +116,7 @@ def test_conversations_are_ranked_by_burn_rate():
 
 def test_a_long_history_hides_neither_an_active_nor_a_stopped_run():
     scene = Scene().loop("stopped").loop("slow")
-    scene.engine.stop("stopped", scene.now)
+    scene.engine.apply(Stop(scene.now, "stopped", True))
     for number in range(100):
         scene.loop(f"old-{number}", "ab", seconds=0.001)
     scene.wait(3600).loop("slow")

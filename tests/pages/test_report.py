@@ -5,8 +5,9 @@ from html import unescape
 import pytest
 from msgspec import to_builtins
 
+from engine.failure_classes import FAILURE_CLASSES
+from engine.inputs import Steps, Stop
 from engine.steps import Delegation
-from exporters.failure_classes import FAILURE_CLASSES
 from exporters.pages.render import render_summary
 from tests.pages.markup import Page, live, report
 from tests.pages.scenes import HOSTILE, TRACE, Scene, fleet, healthy, troubled
@@ -88,7 +89,7 @@ def test_a_budget_is_not_called_waste():
 @pytest.mark.parametrize("time", [-5.0, 0.0, 1e18])
 def test_any_clock_can_be_shown(time):
     scene = troubled()
-    scene.engine.observe([Delegation(time, "late", "run", "a", target="b")], scene.now)
+    scene.engine.apply(Steps(scene.now, [Delegation(time, "late", "run", "a", target="b")]))
     assert "a → b" in report(scene).text
 
 
@@ -131,7 +132,7 @@ def test_blind_spots_and_evictions_are_named():
 def test_a_stop_takes_hold_after_its_own_services_grace():
     story = Story(services={"svc": {"stop_grace": 300}})
     story.model()
-    story.engine.stop(story.conversation, story.now)
+    story.engine.apply(Stop(story.now, story.conversation, True))
     for wait, state in ((100, "stop_requested"), (200, "stopped")):
         story.wait(wait)
         assert story.summary().conversations[0].stop.state == state

@@ -8,7 +8,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration, Steps, Stop, Tick
+from engine.rules import Rules
 from engine.steps import Delegation, ModelCall, ToolCall
 from tests.service import PATIENCE
 
@@ -64,7 +65,7 @@ class Fleet:
     """Drives the engine as the service does, and hands the changes to one exporter."""
 
     def __init__(self, **rules):
-        self.engine = Engine(RuleBook(Rules(**rules)), Limits())
+        self.engine = Engine(Configuration(Rules(**rules)))
         self.exporter = None
 
     def laps(self, count, conversation="c1", agents=("writer", "reviewer"), service="docs"):
@@ -80,23 +81,23 @@ class Fleet:
             self.observe(ToolCall(time.time(), "docs", conversation, "writer", TRACE, tool="search"))
 
     def observe(self, step):
-        self.engine.observe([step], time.time())
+        self.engine.apply(Steps(time.time(), [step]))
         self.publish()
 
     def go_quiet(self):
-        self.engine.advance(time.time() + 4 * 3600)
+        self.engine.apply(Tick(time.time() + 4 * 3600))
         self.publish()
 
     def stop(self, id="c1"):
-        self.engine.stop(id, time.time())
+        self.engine.apply(Stop(time.time(), id, True))
         self.publish()
 
     def resume(self, id="c1"):
-        self.engine.resume(id, time.time())
+        self.engine.apply(Stop(time.time(), id, False))
         self.publish()
 
     def pause(self, paused):
-        self.engine.breaker.pause(paused, time.time())
+        self.engine.apply(Stop(time.time(), None, paused))
         self.publish()
 
     def publish(self):

@@ -74,7 +74,7 @@ def all_chats(inbox):
 @pytest.mark.parametrize("name", [HOSTILE, "EVIL" + "&" * 300, "EVIL" + "😀" * 300], ids=["markup", "&", "emoji"])
 async def test_names_stay_text_and_within_limits(inbox, name, incidents):
     fleet = Fleet()
-    fleet.exporter = Notifier(fleet.engine, all_chats(inbox), session_id="", trace_url=LINK, state_file=None)
+    fleet.exporter = Notifier(fleet.engine.views, all_chats(inbox), session_id="", trace_url=LINK, state_file=None)
     await fleet.exporter.start()
     for number in range(incidents):
         conversation = clip(f"{name}{number}")

@@ -6,14 +6,15 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from engine import checkpoint
-from engine.rules import Limits
+from engine.inputs import Configuration
 from engine.steps import Delegation
 from exporters.notify import destination, history
 from exporters.notify.notifier import Notifier, send_test
 from exporters.notify.settings import NotifySettings
+from loopsight.storage.snapshot import Snapshot
 from tests.reach.rig import TRACE, Fleet, until
 from tests.service import PATIENCE
+from tests.story import restored
 
 pytestmark = pytest.mark.anyio
 
@@ -23,7 +24,7 @@ async def notifying(fleet, inbox, state_file=None, **settings):
     """Shutdown sends whatever is waiting, so after the block the inbox holds all that would ever have been sent."""
     settings = NotifySettings(**{"webhook_url": f"{inbox.url}/hook/s3cret", **settings})
     link = "http://jaeger.test/trace/{trace_id}"
-    fleet.exporter = Notifier(fleet.engine, settings, session_id="run-1", trace_url=link, state_file=state_file)
+    fleet.exporter = Notifier(fleet.engine.views, settings, session_id="run-1", trace_url=link, state_file=state_file)
     await fleet.exporter.start()
     try:
         yield fleet.exporter
@@ -38,7 +39,7 @@ async def heard(fleet, count):
 
 
 def restart(fleet):
-    fleet.engine = checkpoint.load(checkpoint.dump(fleet.engine), fleet.engine.rules, Limits(), pytest.fail)
+    fleet.engine = restored(Snapshot(fleet.engine), Configuration(fleet.engine.views.rules))
 
 
 async def test_one_message_each_for_firing_escalation_and_recovery(inbox):
@@ -78,7 +79,7 @@ async def test_notices_are_never_sent(inbox):
     async with notifying(fleet, inbox):
         fleet.laps(2)
         fleet.spend(tokens=50_000)
-        assert fleet.engine.store.find("c1").notices
+        assert fleet.engine.views.notices("c1", 0)
         fleet.go_quiet()
     assert inbox.bodies == []
 
@@ -113,7 +114,7 @@ async def test_cooldown_hides_only_the_same_failure_and_survives_a_restart(inbox
     restart(fleet)
     async with notifying(fleet, inbox, tmp_path / "state"):
         then(fleet)
-        assert any(incident.level for incident in fleet.engine.store.incidents.values())
+        assert any(incident.level for incident in fleet.engine.views.incidents())
     assert inbox.events == ["firing", "resolved", *["firing"] * notifies]
 
 
@@ -280,7 +281,7 @@ async def test_a_refusal_is_neither_hammered_nor_taken_for_delivery(inbox, monke
 async def test_shutdown_keeps_its_deadline_and_is_safe_at_any_time(inbox):
     fleet = Fleet()
     settings = NotifySettings(webhook_url=inbox.url)
-    await Notifier(fleet.engine, settings, session_id="", trace_url="", state_file=None).shutdown(1)
+    await Notifier(fleet.engine.views, settings, session_id="", trace_url="", state_file=None).shutdown(1)
     inbox.answers.append(web.Response(status=429, headers={"Retry-After": "3000"}))
     async with asyncio.timeout(PATIENCE), notifying(fleet, inbox) as exporter:
         fleet.laps(5)

@@ -11,7 +11,8 @@ from unittest import mock
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration, Steps
+from engine.rules import Limits
 from engine.steps import Delegation, ModelCall
 from exporters.otel.exporter import OtelExporter
 from exporters.otel.settings import OtelSettings
@@ -49,7 +50,7 @@ class Rig:
         self.engine = engine
         self.health = {}
         self.exporter = OtelExporter(
-            engine,
+            engine.views,
             settings,
             session_id="session",
             instance_id="instance",
@@ -69,7 +70,7 @@ class Rig:
         self.run(on_loop())
 
     def observe(self, steps):
-        self.act(lambda: (self.engine.observe(steps, time.time()), self.exporter.stepped(steps)))
+        self.act(lambda: (self.engine.apply(Steps(time.time(), steps)), self.exporter.stepped(steps)))
 
     def scrape(self):
         return parse(self.run(self.exporter.prometheus(OPENMETRICS))[0].decode())
@@ -79,7 +80,7 @@ class Rig:
 
 
 def new_engine(**limits):
-    return Engine(RuleBook(Rules()), Limits(**limits))
+    return Engine(Configuration(limits=Limits(**limits)))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import time
 import pytest
 from msgspec import json, structs
 
+from engine.inputs import Steps, Stop
 from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
 from exporters.otel import exporter
 from exporters.otel.catalogue import ATTRIBUTES, EVENTS, METRICS, QUEUES, ExportQueue
@@ -20,9 +21,9 @@ def test_an_alerts_life_arrives_as_events_spans_and_metrics(protocol):
     with Backend(protocol) as backend, rig(backend.env) as service:
         eventually(lambda: backend.points("loopsight.alerts"))
         service.observe(laps(50))
-        service.act(lambda: service.engine.stop("chat-1", time.time()))
-        service.act(lambda: service.engine.observe(laps(1), time.time() + 40))
-        service.act(lambda: service.engine.resume("chat-1", time.time() + 41))
+        service.act(lambda: service.engine.apply(Stop(time.time(), "chat-1", True)))
+        service.act(lambda: service.engine.apply(Steps(time.time() + 40, laps(1))))
+        service.act(lambda: service.engine.apply(Stop(time.time() + 41, "chat-1", False)))
         service.shutdown()
 
     events = of_cycle(backend.events())

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from engine.inputs import Steps, Stop, Tick
 from engine.steps import Delegation, ModelCall
 from exporters.otel.catalogue import MAX_SERIES, METRICS, SERIES_IDLE_SECONDS, TOKENS
 from exporters.otel.series import Series
@@ -60,10 +61,10 @@ def test_alerts_that_a_cycle_covers_are_marked():
 def test_gauges_fall_to_zero_and_follow_the_breaker():
     with rig() as service:
         service.observe(laps(6))
-        service.act(lambda: service.engine.stop("chat-1", time.time()))
+        service.act(lambda: service.engine.apply(Stop(time.time(), "chat-1", True)))
         assert value(service.scrape(), "loopsight_breaker_tripped", service="shop") == 1
-        service.act(lambda: service.engine.resume("chat-1", time.time()))
-        service.act(lambda: service.engine.advance(time.time() + 600))
+        service.act(lambda: service.engine.apply(Stop(time.time(), "chat-1", False)))
+        service.act(lambda: service.engine.apply(Tick(time.time() + 600)))
         samples = service.scrape()
     assert value(samples, "loopsight_alerts_active", service="shop") == 0
     assert value(samples, "loopsight_breaker_tripped", service="shop") == 0
@@ -130,7 +131,7 @@ def test_counters_neither_fall_nor_count_twice_when_the_engine_evicts_names():
 
 def test_after_a_restart_counters_begin_again_and_open_alerts_show():
     engine = new_engine()
-    engine.observe(laps(6), time.time())
+    engine.apply(Steps(time.time(), laps(6)))
     engine.take_changes()
     with rig(engine=engine) as service:
         samples = service.scrape()
@@ -172,12 +173,12 @@ def test_the_format_follows_accept():
 
 
 def test_steps_may_arrive_during_a_scrape(monkeypatch):
-    monkeypatch.setattr("exporters.summary.SLICE_SECONDS", 0)
+    monkeypatch.setattr("exporters.pacing.SLICE_SECONDS", 0)
 
     async def scrape_under_load(service):
         scrape, sent = asyncio.create_task(service.exporter.prometheus("")), 0
         while not scrape.done() and sent < 200:
-            service.engine.observe(laps(6, f"c{sent}", (f"a{sent}", "b")), time.time())
+            service.engine.apply(Steps(time.time(), laps(6, f"c{sent}", (f"a{sent}", "b"))))
             sent += 1
             await asyncio.sleep(0)
         await scrape
@@ -193,11 +194,11 @@ def test_without_an_endpoint_the_sdk_is_never_loaded():
     script = """
 import asyncio, sys
 from engine.core import Engine
-from engine.rules import Limits, RuleBook, Rules
+from engine.inputs import Configuration
 from exporters.otel.exporter import OtelExporter
 from exporters.otel.settings import OtelSettings
-engine = Engine(RuleBook(Rules()), Limits())
-exporter = OtelExporter(engine, OtelSettings(), session_id="s", instance_id="i", health=dict, own_ports=set())
+engine = Engine(Configuration())
+exporter = OtelExporter(engine.views, OtelSettings(), session_id="s", instance_id="i", health=dict, own_ports=set())
 asyncio.run(exporter.start())
 print([name for name in ("opentelemetry.sdk", "prometheus_client", "grpc") if name in sys.modules])
 """

@@ -1,9 +1,9 @@
 """Edge counts that progress, a fan-out or the user's allowance explains give a notice, up to a far higher ceiling."""
 
-from engine.conversation import Conversation, Stretch
 from engine.detectors.cycle import CYCLE
 from engine.findings import NOTICE, WARNING, Finding, Trigger
 from engine.rules import Rules
+from engine.state.conversation import Conversation, Stretch
 
 CEILING = Trigger("cyclic_delegation", "ceiling", "{ring} has gone round {count} times since the user spoke", False)
 THIN = Trigger("cyclic_delegation", "thin_progress", "{ring} has gone round {count} times with little progress", False)
@@ -25,9 +25,9 @@ def overrule(finding: Finding, part: Stretch, conversation: Conversation, rules:
 
 def _is_thin(finding: Finding, conversation: Conversation) -> bool:
     """A little progress every few laps keeps the count since the last progress from ever raising an alert."""
-    alert = conversation.alerts.get(finding.key)
+    alert = conversation.incidents[-1].alerts.get(finding.key) if conversation.incidents else None
     progress = conversation.stretch.number - conversation.turn.number
-    return finding.count >= LAPS_PER_PROGRESS * progress and not (alert and alert.finding.trigger == CYCLE)
+    return finding.count >= LAPS_PER_PROGRESS * progress and not (alert and alert.finding.trigger.name == CYCLE.name)
 
 
 def _warn(finding: Finding, trigger: Trigger, threshold: int) -> None:

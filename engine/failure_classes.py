@@ -1,78 +1,133 @@
-"""What each failure class means to a person, and what to do about it."""
+"""Each failure class, declared once: what it means to a person, how it ranks, and which others it explains."""
+
+from typing import TYPE_CHECKING, Final, Literal
 
 from msgspec import Struct
 
-from engine.rules import FailureClass
+SYMPTOM: Final = 0
+CAUSE: Final = 1
+"""Comes before a symptom of the same severity."""
+ROOT_CAUSE: Final = 2
+"""Comes first at any severity."""
 
 
-class Explanation(Struct, frozen=True):
+class FailureClass(Struct, frozen=True):
+    name: str
     title: str
     definition: str
     remedy: str
+    rank: int = SYMPTOM
+    covers: tuple[str, ...] = ()
+    """The classes whose alerts on its agents it explains. Those stay out of the report."""
+    per_edge: bool = False
+    """Each edge can have an alert of its own, so there may be very many."""
+    counts_repeats: bool = False
+    """Its count only grows while the failure lasts, so it is announced again when that has doubled."""
+    cumulative: bool = False
+    """Neither progress nor a user's turn ends it, so when it comes back it is still the same incident."""
     interaction_pattern: str = "one_directional"
 
 
-FAILURE_CLASSES: dict[FailureClass, Explanation] = {
-    "cyclic_delegation": Explanation(
+_DECLARED = (
+    FailureClass(
+        "cyclic_delegation",
         "Agents in a loop",
         "Control keeps going round the same agents, and nothing new comes of it.",
         "Stop the run. Give one of the agents a rule for ending the exchange, or allow the loop by name.",
-        "circular",
+        rank=ROOT_CAUSE,
+        covers=("cyclic_delegation", "repetitive_delegation"),
+        counts_repeats=True,
+        interaction_pattern="circular",
     ),
-    "repetitive_delegation": Explanation(
+    FailureClass(
+        "repetitive_delegation",
         "Repeated delegation",
         "One agent turns to another far more often than is usual.",
         "Check whether the caller ignores or cannot parse the answers that it gets.",
+        per_edge=True,
+        counts_repeats=True,
     ),
-    "resource_exhaustion": Explanation(
+    FailureClass(
+        "resource_exhaustion",
         "Delegation rate",
         "Delegations come faster than the limit, on one edge or in the whole conversation.",
         "Look for a retry without a pause, or raise the limit if the rate is meant.",
-        "throttled",
+        per_edge=True,
+        interaction_pattern="throttled",
     ),
-    "token_velocity": Explanation(
+    FailureClass(
+        "token_velocity",
         "Token velocity",
         "Tokens are being used faster than the threshold. Cache reads do not count.",
         "See what the run repeats, and stop it if it is getting nowhere.",
     ),
-    "cost_velocity": Explanation(
+    FailureClass(
+        "cost_velocity",
         "Runaway spend",
         "Money is being spent faster than the threshold, or much of it has gone without evidence of progress.",
         "See which agent and model spend it, and stop the run if it is getting nowhere.",
     ),
-    "tool_chain": Explanation(
+    FailureClass(
+        "tool_chain",
         "Long tool chain",
         "Tool calls go on and on without a word from the user.",
         "Check the latest calls in the trace. With content capture on, work can be told from a loop.",
     ),
-    "redundant_work": Explanation(
+    FailureClass(
+        "redundant_work",
         "Repeated work",
         "The same calls, or a sequence of them, come again and bring nothing new.",
         "Stop the run. If the agent is waiting for something, make it wait inside the tool.",
+        rank=CAUSE,
+        counts_repeats=True,
     ),
-    "cascade_failure": Explanation(
+    FailureClass(
+        "cascade_failure",
         "Repeated failure",
         "Calls keep failing, or the same error keeps coming back whatever the agent tries.",
         "Fix what the tool depends on: the agent will not get round it.",
+        rank=CAUSE,
+        counts_repeats=True,
     ),
-    "subagent_explosion": Explanation(
+    FailureClass(
+        "subagent_explosion",
         "Subagent explosion",
         "Calls to subagents pile up, in depth or in breadth, and bring no answer.",
         "Stop the run, and limit how deep or wide agents may delegate.",
+        rank=CAUSE,
     ),
-    "agent_stall": Explanation(
+    FailureClass(
+        "agent_stall",
         "Stalled agent",
         "A model asked for a tool, and nothing has been heard from the run since.",
         "Check whether the tool hangs, waits for approval, or its process has died.",
     ),
-    "context_cliff": Explanation(
+    FailureClass(
+        "context_cliff",
         "Context nearly full",
         "A prompt is near the end of its model's window.",
         "Compact or trim the history before the provider refuses it.",
     ),
-    "budget_exceeded": Explanation(
+    FailureClass(
+        "budget_exceeded",
         "Budget exceeded",
         "A conversation, an agent or a service passed its token or dollar budget.",
         "Stop the run, or raise the budget.",
+        rank=CAUSE,
+        cumulative=True,
     ),
-}
+)
+
+
+class _Table(dict[str, FailureClass]):
+    def __missing__(self, name: str) -> FailureClass:
+        """A stored alert may be of a class that only another version has."""
+        return FailureClass(name, name, "Another version of loopsight raised this alert.", "See that version's docs.")
+
+
+FAILURE_CLASSES: Final = _Table({each.name: each for each in _DECLARED})
+
+if TYPE_CHECKING:
+    FailureClassName = str
+else:
+    FailureClassName = Literal[*FAILURE_CLASSES]

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from engine.findings import CRITICAL, NOTICE, WARNING, Finding, Trigger, ring_edges
 from engine.rules import Rules
+from engine.state.ledger import RouteKey
 
 ACROSS = Trigger(
     "cyclic_delegation",
@@ -21,8 +22,6 @@ ACROSS = Trigger(
 )
 CEILING = Trigger("cyclic_delegation", "ceiling", "{ring} has gone round {count} times across conversations", False)
 
-RouteKey = tuple[str, str, str]
-"""Service, source and target."""
 Hop = tuple[float, str, int, str]
 """When, in which conversation, a digest of the latest progress there, and the sender's task id."""
 LatestWork = Callable[[str], int]
@@ -141,7 +140,7 @@ class Lockstep(Struct, gc=False):
             trigger, severity = (CEILING, WARNING) if rotations >= rules.ceiling_laps else (ACROSS, NOTICE)
         limit, pace = rules.critical_threshold, (recent[0][-1][0] - recent[0][0][0]) / laps
         key = ("cyclic_delegation", *sorted(path))
-        finding = Finding(trigger, key, severity, path, rotations, limit, limit, counts, (), pace, set(path))
+        finding = Finding(trigger, key, severity, path, rotations, limit, limit, counts, (), pace, frozenset(path))
         return finding, list(dict.fromkeys(hop[1] for hop in sorted(hop for hops in recent for hop in hops)))
 
 

@@ -1,0 +1,1 @@
+"""What becomes of findings: alerts, incidents and stops."""

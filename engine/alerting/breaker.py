@@ -1,0 +1,186 @@
+"""Which conversations are to be refused, and why. A trip stays until it is resumed."""
+
+from collections.abc import Callable
+from copy import copy
+
+from msgspec import Struct
+
+from engine.alerting.changes import Change, Trip
+from engine.alerting.incident import Alert, importance
+from engine.alerting.incidents import Incidents
+from engine.alerting.lifecycle import Lifecycle
+from engine.findings import CRITICAL, NOTICE, SEVERITY_NAMES, Finding, ring_edges
+from engine.rules import Rules
+from engine.state.conversation import Conversation, Group, Subject
+from engine.state.ledger import RouteKey
+from engine.state.store import Store
+from engine.steps import ModelCall, Step
+
+COMPLAIN_EVERY = 300.0
+
+Report = Callable[[Subject, Finding, float, Rules], None]
+
+
+class Verdict(Struct, frozen=True):
+    """Why a conversation is refused."""
+
+    incident: str
+    """The id to resume. Empty when everything is paused."""
+    failure_class: str
+    severity: str
+    rotations: int
+    cycle_path: tuple[str, ...]
+    reason: str
+    timestamp: float
+
+
+class Breaker:
+    def __init__(self, store: Store, incidents: Incidents, lifecycle: Lifecycle, trips: dict[str, Trip]) -> None:
+        self.trips = trips
+        """By the key of the subject, whose latest incident is the one that was stopped."""
+        self.paused: Trip | None = None
+        self.routes: dict[RouteKey, str] = {}
+        """The edges of stopped cycles across conversations, and the key of each one's group."""
+        self._proxies: dict[str, str] = {}
+        """For each id that is some trip's `through`, the key of that trip."""
+        self._store = store
+        self._incidents = incidents
+        self._lifecycle = lifecycle
+
+    def verdict(self, id: str, service: str | None) -> Verdict | None:
+        if self.trips:
+            owners = [*map(self.owner, self._store.find(id, service)), self._proxy_owner(id)]
+            if owner := next(filter(None, owners), None):
+                return self._explain(owner)
+        if self.paused:
+            return Verdict("", "manual_stop", "CRITICAL", 0, (), "all conversations are paused", self.paused.time)
+        return None
+
+    def owner(self, subject: Subject) -> Subject | None:
+        """The one whose trip covers this subject."""
+        if subject.key in self.trips:
+            return subject
+        if isinstance(subject, Conversation) and subject.stopped_by in self.trips:
+            return self._store.subjects[subject.stopped_by]
+        return self._proxy_owner(subject.id)
+
+    def report(self, subject: Subject, finding: Finding, now: float, rules: Rules) -> None:
+        """Pass a finding to the life cycle, and trip if the user asked for that."""
+        alert = self._lifecycle.report(subject, finding, now, rules)
+        if (rules.prevent_cyclic_delegation or rules.prevent) and alert and _trips(finding, rules):
+            self.trip(subject, alert, now, rules)
+
+    def trip(self, subject: Subject, alert: Alert | None, now: float, rules: Rules) -> None:
+        """By hand when there is no alert."""
+        if subject.key in self.trips:
+            return
+        trip = Trip(now, subject.heard, by_hand=alert is None)
+        if alert is None:
+            incident = self._lifecycle.incident_for(subject, None, now, rules)
+            alert = max(incident.open_alerts(), key=importance, default=None)
+        if alert:
+            alert.prevented, trip.alert = True, alert.finding.key
+            trip.through = subject.stop_through if alert.finding.tangle else ""
+        self.trips[subject.key] = trip
+        self._index(subject)
+        for id in subject.members if isinstance(subject, Group) else ():
+            if member := self._store.conversation(id, subject.service):
+                self.cover(member, subject.key)
+        self._lifecycle.publish("tripped", subject, alert, now, rules)
+
+    def cover(self, conversation: Conversation, group: str) -> None:
+        self._store.edit(conversation)
+        conversation.stopped_by = group
+
+    def resume(self, subject: Subject, now: float, rules: Rules) -> list[RouteKey]:
+        """Also clears the counts, or the next step would trip it again. Returns the routes that it opens."""
+        if self.owner(subject) is None:
+            return []
+        routes, alert = [], None
+        if subject.key in self.trips:
+            routes, alert = _routes_of(subject), self._alert_behind(subject)
+            self.lift(subject.key)
+        if isinstance(subject, Conversation):
+            subject.stopped_by = ""
+        self.release_proxy(subject.id)
+        self._lifecycle.publish("resumed", subject, alert, now, rules)
+        self._lifecycle.resolve_all(subject, now, rules)
+        subject.clear_counts()
+        if subject.incidents:
+            self._incidents.end(subject)
+        return routes
+
+    def release_proxy(self, id: str) -> None:
+        if self._proxies.pop(id, None):
+            for trip in self.trips.values():
+                trip.through = "" if trip.through == id else trip.through
+
+    def lift(self, key: str) -> None:
+        trip = self.trips.pop(key)
+        if trip.through or isinstance(self._store.subjects[key], Group):
+            self.reindex()
+
+    def reindex(self) -> None:
+        self.routes.clear()
+        self._proxies.clear()
+        for key in self.trips:
+            self._index(self._store.subjects[key])
+
+    def pause(self, paused: bool, now: float) -> None:
+        if paused != (self.paused is not None):
+            self.paused = Trip(now, now, by_hand=True) if paused else None
+            self._lifecycle.changes.append(Change("tripped" if paused else "resumed", now, trip=copy(self.paused)))
+
+    def heard_from(self, conversation: Conversation, step: Step, now: float, rules: Rules) -> None:
+        """A run that may have been stopped has taken another step. Says so if it is still spending."""
+        owner = self.owner(conversation)
+        trip = self.trips[owner.key] if owner else self.paused
+        if trip is None:
+            return
+        trip.active = now
+        if not isinstance(step, ModelCall):
+            return
+        trip.tokens_after += step.input_tokens + step.output_tokens
+        trip.usd_after += step.usd or 0.0
+        if now - trip.time >= rules.stop_grace and now - trip.complained >= COMPLAIN_EVERY:
+            trip.complained = now
+            if owner:
+                self._lifecycle.publish("stop_ignored", owner, self._alert_behind(owner), now, rules)
+            else:
+                self._lifecycle.changes.append(Change("stop_ignored", now, trip=copy(trip)))
+
+    def _index(self, subject: Subject) -> None:
+        self.routes.update(dict.fromkeys(_routes_of(subject), subject.key))
+        if through := self.trips[subject.key].through:
+            self._proxies[through] = subject.key
+
+    def _proxy_owner(self, id: str) -> Subject | None:
+        return self._store.subjects[self._proxies[id]] if id in self._proxies else None
+
+    def _alert_behind(self, owner: Subject) -> Alert | None:
+        key = self.trips[owner.key].alert
+        return owner.incidents[-1].alerts.get(key) if key else None
+
+    def _explain(self, owner: Subject) -> Verdict:
+        alert = self._alert_behind(owner)
+        if alert is None:
+            return Verdict(owner.id, "manual_stop", "CRITICAL", 0, (), "stopped by hand", self.trips[owner.key].time)
+        finding = alert.finding
+        rotations, path = (int(finding.count), finding.agents) if finding.tangle else (0, ())
+        severity, reason = SEVERITY_NAMES[alert.severity], finding.reason_for_stop()
+        return Verdict(owner.id, finding.trigger.failure_class, severity, rotations, path, reason, alert.fired)
+
+
+def _routes_of(subject: Subject) -> list[RouteKey]:
+    """The edges of a cycle across conversations."""
+    if not isinstance(subject, Group):
+        return []
+    paths = [alert.finding.agents for alert in subject.incidents[-1].alerts.values() if alert.finding.tangle]
+    return [(subject.service, a, b) for path in paths for a, b in ring_edges(path)]
+
+
+def _trips(finding: Finding, rules: Rules) -> bool:
+    if finding.tangle:
+        laps = rules.prevent_max_rotations or rules.critical_threshold
+        return rules.prevents_cycles and finding.severity > NOTICE and finding.trigger.stuck and finding.count >= laps
+    return finding.severity == CRITICAL and finding.trigger.failure_class in rules.prevent

@@ -1,0 +1,98 @@
+"""What the engine tells the world: copies, which no later step alters."""
+
+from copy import copy
+from typing import Literal
+
+from msgspec import Struct
+
+from engine.alerting.covering import Covers
+from engine.alerting.incident import Alert, Incident
+from engine.findings import Finding, Key
+from engine.rules import Rules
+from engine.spend import usd_per_minute
+from engine.state.conversation import Group, Subject
+
+ChangeKind = Literal["fired", "escalated", "repeated", "resolved", "tripped", "resumed", "stop_ignored"]
+
+
+class Trip(Struct, gc=False):
+    """A stop. The breaker writes it."""
+
+    time: float
+    active: float
+    """When a run that it covers was last heard from."""
+    alert: Key | None = None
+    by_hand: bool = False
+    tokens_after: int = 0
+    usd_after: float = 0.0
+    complained: float = 0.0
+    through: str = ""
+    """The id of a conversation that is refused as well, where the stopped one's own sender cannot be."""
+
+
+class AlertState(Struct, frozen=True):
+    """An alert or a notice as it stood at one moment, with what is known around it."""
+
+    alert: Alert
+    incident: str
+    """Its id. For a notice, the subject's key."""
+    conversation_id: str
+    service: str
+    wasted_tokens: int
+    wasted_usd: float
+    unpriced: bool
+    """Some of the conversation's model calls have no price, so its dollars are a lower bound."""
+    usd_per_minute: float
+    tokens_in_window: int
+    content_seen: bool
+    covered_by: Finding | None
+    """The alert that explains this one, which then stays out of the report."""
+    conversations: tuple[str, ...]
+    """Of an incident that spans conversations: the latest of them."""
+
+
+class Change(Struct, frozen=True):
+    kind: ChangeKind
+    time: float
+    key: str = ""
+    """The subject's. Empty when everything is paused or resumed, as the next two are."""
+    conversation_id: str = ""
+    service: str = ""
+    state: AlertState | None = None
+    """Absent only for the breaker's changes, when no alert is behind the trip."""
+    incident_level: int = 0
+    """The severity of the conversation's worst open alert after this change. Zero when none is open."""
+    trip: Trip | None = None
+    trace: str = ""
+    """The conversation's latest."""
+
+
+def states_of(
+    alerts: list[Alert], subject: Subject, incident: Incident | None, now: float, rules: Rules
+) -> list[AlertState]:
+    """Without an incident, they are notices."""
+    tokens, usd = subject.velocity(now, rules.velocity_window)
+    members = tuple(subject.members) if isinstance(subject, Group) else ()
+    covers = Covers(incident.alerts.values() if incident else ())
+    states = []
+    for alert in alerts:
+        if incident:
+            spent = incident.spent_by(alert)
+        else:
+            spent = subject.spent_since_progress() if alert.stretch == subject.stretch.number else alert.spent
+        states.append(
+            AlertState(
+                copy(alert),
+                incident.id if incident else subject.key,
+                subject.id,
+                subject.service,
+                *spent,
+                subject.account.usage.unpriced_tokens > 0,
+                usd_per_minute(usd, rules.velocity_window),
+                tokens,
+                subject.content_seen,
+                covers.cause_of(alert),
+                members,
+            )
+        )
+    return states

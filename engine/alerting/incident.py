@@ -1,0 +1,89 @@
+"""An incident: the alerts of one spell of trouble in one conversation or group, and what that has wasted."""
+
+from msgspec import Struct
+
+from engine.failure_classes import ROOT_CAUSE
+from engine.findings import Finding, Key
+
+ALERTS_KEPT_WHEN_FORGOTTEN = 10
+
+Spent = tuple[int, float]
+"""Tokens and dollars."""
+
+
+class Alert(Struct, gc=False):
+    finding: Finding
+    """The latest one."""
+    severity: int
+    """The highest ever reached."""
+    level: int
+    """The severity now, and zero once resolved."""
+    fired: float
+    detected: float
+    announced_count: float
+    resolved: float = 0.0
+    trace: str = ""
+    span: str = ""
+    patience: float = 0.0
+    """Learned when the alert resolves too early."""
+    regression: bool = False
+    prevented: bool = False
+    stretch: int = -1
+    last_progress: float = 0.0
+    spent: Spent = (0, 0.0)
+    """In its stretch. For the stretch of the incident's latest finding, the incident has the newer figure."""
+
+
+class Incident(Struct, gc=False):
+    subject: str
+    """The key of its conversation or group."""
+    number: int
+    """Among its subject's incidents, from 1."""
+    began: float
+    spent_before: Spent = (0, 0.0)
+    """By the subject, when the first alert fired."""
+    alerts: dict[Key, Alert] = {}
+    """Empty for a stop by hand that no alert led to."""
+    level: int = 0
+    """Of the worst open alert."""
+    turn: int = -1
+    stretch: int = -1
+    """The numbers of the turn and the stretch of the latest finding."""
+    spent: Spent = (0, 0.0)
+    """In that stretch, for as long as an alert was open."""
+    stuck_in: int = -1
+    """The latest stretch in which a finding said that the run gets nowhere."""
+    stuck_alert_open: bool = False
+    wasted: Spent = (0, 0.0)
+    """In all such stretches together. The ledger's waste is the sum of these."""
+    ended: tuple[float, int, float] | None = None
+    """Once a resume or the next incident has ended it: the subject's event time, tokens and dollars then."""
+
+    @property
+    def id(self) -> str:
+        return self.subject if self.number == 1 else f"{self.subject}#{self.number}"
+
+    @property
+    def severity(self) -> int:
+        return max((alert.severity for alert in self.alerts.values()), default=0)
+
+    def is_wasting(self, stretch: int) -> bool:
+        return self.stuck_alert_open and self.stuck_in == stretch
+
+    def open_alerts(self) -> list[Alert]:
+        return [alert for alert in self.alerts.values() if alert.level]
+
+    def spent_by(self, alert: Alert) -> Spent:
+        return self.spent if alert.stretch == self.stretch else alert.spent
+
+    def keep_worst_alerts(self) -> None:
+        if len(self.alerts) > ALERTS_KEPT_WHEN_FORGOTTEN:
+            # Those that are open come first, since the incident is over only when they have resolved.
+            worst = sorted(self.alerts.values(), key=lambda alert: (alert.prevented, alert.level, importance(alert)))
+            self.alerts = {alert.finding.key: alert for alert in reversed(worst[-ALERTS_KEPT_WHEN_FORGOTTEN:])}
+
+
+def importance(alert: Alert) -> tuple[bool, bool, int, int]:
+    """Puts causes before symptoms: a cycle or a repeat explains the rates that it drives up."""
+    rank = alert.finding.failure_class.rank
+    return alert.prevented, rank == ROOT_CAUSE, alert.severity, rank

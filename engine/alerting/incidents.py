@@ -1,0 +1,119 @@
+"""When one incident ends and the next begins, what each has wasted, and how many are kept."""
+
+from collections.abc import Callable, Container
+
+from engine.alerting.incident import Incident
+from engine.bounded_map import make_room
+from engine.findings import Finding
+from engine.state.conversation import Subject
+from engine.state.ledger import Ledger
+from engine.state.store import Store
+
+PROGRESS_TO_RECOVER = 3
+"""After less, a failure that starts over has only been interrupted."""
+
+
+class Incidents:
+    def __init__(
+        self, store: Store, ledger: Ledger, stopped: Container[str], on_stop_evicted: Callable[[str], None]
+    ) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._stopped = stopped
+        self._on_stop_evicted = on_stop_evicted
+
+    def current(self, subject: Subject, finding: Finding | None) -> Incident | None:
+        """The incident to which a finding, or else a stop by hand, belongs. None if it needs a new one."""
+        incident = subject.incidents[-1] if subject.incidents else None
+        if incident is None or incident.ended:
+            return None
+        if incident.stretch == subject.stretch.number and (incident.stuck_in == incident.stretch or not incident.level):
+            return incident
+        if subject.key in self._stopped:
+            return incident
+        if finding is None:
+            return incident if incident.level else None
+        return None if _is_new_trouble(finding, incident, subject) else incident
+
+    def begin(self, subject: Subject, now: float) -> Incident:
+        number = 1
+        if subject.incidents:
+            self.end(subject)
+            number = subject.incidents[-1].number + 1
+        incident = Incident(subject.key, number, now)
+        # It is listed on its subject first, so that making room cannot drop that.
+        subject.incidents.append(incident)
+        if len(self._store.incidents) >= self._ledger.limits.max_incidents:
+            self._make_room()
+        self._store.incidents[subject.key, number] = incident
+        return incident
+
+    def end(self, subject: Subject) -> None:
+        incident, usage = subject.incidents[-1], subject.account.usage
+        incident.ended = incident.ended or (subject.time, usage.tokens, usage.usd)
+
+    def follow(self, incident: Incident, subject: Subject, *, stuck: bool) -> None:
+        """The incident has had a finding in the subject's present stretch."""
+        number, usage = subject.stretch.number, subject.account.usage
+        if incident.stretch < 0:
+            incident.spent_before = (usage.tokens, usage.usd)
+        if incident.stretch != number:
+            for alert in incident.alerts.values():
+                alert.spent = incident.spent_by(alert)
+            incident.turn, incident.stretch = subject.turn.number, number
+        if stuck:
+            incident.stuck_alert_open = True
+            if incident.stuck_in != number:
+                # None of this stretch has been booked as waste yet.
+                incident.stuck_in, incident.spent = number, (0, 0.0)
+        self._book(incident, subject)
+
+    def charge(self, subject: Subject) -> None:
+        """The subject has spent more."""
+        if not subject.level:
+            return
+        incident = subject.incidents[-1]
+        following = incident.stuck_alert_open or incident.stuck_in != incident.stretch
+        if following and incident.stretch == subject.stretch.number:
+            self._book(incident, subject)
+
+    def _book(self, incident: Incident, subject: Subject) -> None:
+        before, incident.spent = incident.spent, subject.spent_since_progress()
+        if incident.stuck_in == incident.stretch:
+            usd = incident.spent[1] - before[1]
+            incident.wasted = (incident.wasted[0] + incident.spent[0] - before[0], incident.wasted[1] + usd)
+            self._ledger.waste(subject.service, usd)
+
+    def _make_room(self) -> None:
+        """Room comes from those that are over. Only other incidents can push out an open one, and stops go last."""
+
+        def worth(incident: Incident) -> tuple[bool, int]:
+            return not incident.ended and incident.subject in self._stopped, incident.level
+
+        least = min(map(worth, self._store.incidents.values()))
+        candidates = {id: each for id, each in self._store.incidents.items() if worth(each) == least}
+        for incident in make_room(candidates, 0).values():
+            if least[0]:
+                self._on_stop_evicted(incident.subject)
+            self._store.remove_incident(incident)
+            self._ledger.count_eviction("incidents")
+
+
+def _is_new_trouble(finding: Finding, incident: Incident, subject: Subject) -> bool:
+    earlier = incident.alerts.get(finding.key)
+    if earlier and finding.failure_class.cumulative:
+        return False
+    user_spoke = incident.turn != subject.turn.number
+    if not finding.trigger.stuck:
+        return user_spoke and not incident.level
+    # Some counts go on through progress, such as those of one agent beside another that does well.
+    if not incident.level:
+        return user_spoke or earlier is None or finding.count <= earlier.finding.count
+    if 0 <= incident.stuck_in < subject.turn.number:
+        return True
+    return (
+        earlier is not None
+        and earlier.finding.trigger.stuck
+        and finding.count <= min(finding.warning_at, earlier.finding.count)
+        and subject.stretch.number - earlier.stretch >= PROGRESS_TO_RECOVER
+    )

@@ -1,0 +1,159 @@
+"""The life cycle of alerts: findings fire, escalate and keep them open; quiet resolves them.
+
+    state      finding                                    change
+    none       any                                        fired
+    open       more severe                                escalated
+    critical   count has doubled and grown by 30          repeated
+    open       none for `resolve_after`, or three paces   resolved
+    open       one that begins the next incident          resolved
+    resolved   any                                        fired, as a regression
+
+Notices go the same way outside any incident, and are forgotten when they resolve.
+"""
+
+from collections.abc import Mapping
+from copy import copy
+
+from engine.alerting.changes import Change, ChangeKind, Trip, states_of
+from engine.alerting.incident import Alert, Incident, importance
+from engine.alerting.incidents import Incidents
+from engine.findings import CRITICAL, NOTICE, Finding
+from engine.rules import RuleBook, Rules
+from engine.state.conversation import Conversation, Subject
+from engine.state.ledger import Ledger
+from engine.state.timers import Timers
+
+MAX_ALERTS_ON_EDGES = 1000
+MAX_ALERTS = 2 * MAX_ALERTS_ON_EDGES
+"""The rest is room that no number of noisy edges can take from a cycle."""
+REPEAT_AFTER = 30
+PACES_TO_RESOLVE = 3
+MAX_PATIENCE = 3 * 3600.0
+
+
+class Lifecycle:
+    def __init__(
+        self, incidents: Incidents, timers: Timers, ledger: Ledger, trips: Mapping[str, Trip], rules: RuleBook
+    ) -> None:
+        self.changes: list[Change] = []
+        self._incidents = incidents
+        self._timers = timers
+        self._ledger = ledger
+        self._trips = trips
+        self._rules = rules
+
+    def report(self, subject: Subject, finding: Finding, now: float, rules: Rules) -> Alert | None:
+        incident = None if finding.severity == NOTICE else self.incident_for(subject, finding, now, rules)
+        table = incident.alerts if incident else subject.notices
+        alert = table.get(finding.key)
+        kind: ChangeKind | None = None
+        if alert is None:
+            on_edge = len(table) >= MAX_ALERTS_ON_EDGES and finding.failure_class.per_edge and finding.key[1:]
+            if on_edge or len(table) >= MAX_ALERTS:
+                self._ledger.count_eviction("alerts")
+                return None
+            alert = table[finding.key] = Alert(finding, finding.severity, 0, now, now, finding.count)
+            kind = "fired"
+        elif not alert.level:
+            too_early = alert.stretch == subject.stretch.number
+            alert.regression, alert.patience = True, PACES_TO_RESOLVE * (now - alert.detected) if too_early else 0.0
+            kind = "fired"
+        elif finding.severity > alert.level:
+            kind = "escalated"
+        elif finding.severity < alert.level and finding.trigger.name != alert.finding.trigger.name:
+            # A milder sign of the same failure keeps the alert open, but does not replace its cause.
+            finding = alert.finding
+        elif (
+            finding.count >= 2 * alert.announced_count
+            and finding.count >= alert.announced_count + REPEAT_AFTER
+            and finding.severity == CRITICAL
+            and finding.failure_class.counts_repeats
+        ):
+            kind = "repeated"
+        alert.finding, alert.detected = finding, now
+        if alert.stretch != subject.stretch.number or kind:
+            self._locate(alert, subject, incident)
+        if kind:
+            self._announce(kind, alert, subject, incident, now, rules)
+        return alert
+
+    def incident_for(self, subject: Subject, finding: Finding | None, now: float, rules: Rules) -> Incident:
+        incident = self._incidents.current(subject, finding)
+        if incident is None:
+            self.resolve_all(subject, now, rules)
+            incident = self._incidents.begin(subject, now)
+        return incident
+
+    def resolve_quiet(self, subject: Subject, now: float, rules: Rules) -> list[Alert]:
+        """Returns the alerts, notices aside, that it resolved."""
+        for notice in self._quiet(subject, list(subject.notices.values()), now):
+            del subject.notices[notice.finding.key]
+        quiet = self._quiet(subject, subject.incidents[-1].open_alerts(), now) if subject.level else []
+        if quiet:
+            self._resolve(subject, quiet, now, rules)
+        return quiet
+
+    def resolve_all(self, subject: Subject, now: float, rules: Rules) -> None:
+        if subject.level:
+            self._resolve(subject, subject.incidents[-1].open_alerts(), now, rules)
+
+    def publish(self, kind: ChangeKind, subject: Subject, alert: Alert | None, now: float, rules: Rules) -> None:
+        incident = subject.incidents[-1] if alert and alert.severity > NOTICE else None
+        state = states_of([alert], subject, incident, now, rules)[0] if alert else None
+        trip = copy(self._trips.get(subject.key))
+        self.changes.append(
+            Change(kind, now, subject.key, subject.id, subject.service, state, subject.level, trip, subject.trace)
+        )
+
+    def _quiet(self, subject: Subject, alerts: list[Alert], now: float) -> list[Alert]:
+        """Those that have been quiet for long enough. The subject is woken again for the others."""
+        call_pace = subject.work.memory.gap if isinstance(subject, Conversation) and subject.stuck else 0.0
+        quiet = []
+        for alert in alerts:
+            patience = min(max(PACES_TO_RESOLVE * (alert.finding.pace or call_pace), alert.patience), MAX_PATIENCE)
+            rules = self._rules.of(subject.service, *alert.finding.agents[:1])
+            deadline = alert.detected + max(rules.resolve_after, patience)
+            if deadline <= now:
+                quiet.append(alert)
+            else:
+                self._timers.wake_at(subject.key, deadline)
+        return quiet
+
+    def _resolve(self, subject: Subject, alerts: list[Alert], now: float, rules: Rules) -> None:
+        incident = subject.incidents[-1]
+        for alert in alerts:
+            alert.level, alert.resolved = 0, now
+        still_open = incident.open_alerts()
+        incident.stuck_alert_open = any(alert.finding.trigger.stuck for alert in still_open)
+        *others, last = sorted(alerts, key=importance)
+        for alert in others:
+            self.publish("resolved", subject, alert, now, rules)
+        # The incident is over only with the last of its alerts.
+        incident.level = max((alert.level for alert in still_open), default=0)
+        self.publish("resolved", subject, last, now, rules)
+        if len(incident.alerts) >= MAX_ALERTS_ON_EDGES:
+            self._drop_resolved(incident)
+
+    def _locate(self, alert: Alert, subject: Subject, incident: Incident | None) -> None:
+        if incident:
+            self._incidents.follow(incident, subject, stuck=alert.finding.trigger.stuck)
+        alert.trace, alert.span, alert.stretch = subject.trace, subject.span, subject.stretch.number
+        alert.last_progress, alert.spent = subject.stretch.began, subject.spent_since_progress()
+
+    def _announce(
+        self, kind: ChangeKind, alert: Alert, subject: Subject, incident: Incident | None, now: float, rules: Rules
+    ) -> None:
+        alert.level = max(alert.level, alert.finding.severity)
+        alert.severity = max(alert.severity, alert.level)
+        alert.announced_count = alert.finding.count
+        if incident:
+            incident.level = max(incident.level, alert.level)
+        self._timers.wake_at(subject.key, now + rules.resolve_after)
+        self.publish(kind, subject, alert, now, rules)
+
+    def _drop_resolved(self, incident: Incident) -> None:
+        over = [alert for alert in incident.alerts.values() if not (alert.level or alert.prevented)]
+        over.sort(key=lambda alert: not alert.finding.failure_class.per_edge)
+        for alert in over[: MAX_ALERTS_ON_EDGES // 2]:
+            del incident.alerts[alert.finding.key]
+            self._ledger.count_eviction("alerts")

@@ -1,0 +1,113 @@
+"""Failures that belong to no one conversation: a cycle across them, a service's budget, the velocity of all."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from msgspec import Struct, field
+from xxhash import xxh3_64_hexdigest
+
+from engine.alerting.breaker import Breaker
+from engine.alerting.incidents import Incidents
+from engine.detectors import budget, velocity
+from engine.detectors.lockstep import MAX_CREDIT, Lockstep
+from engine.rules import RuleBook, Rules
+from engine.state.conversation import Conversation, Group
+from engine.state.ledger import Ledger, RouteKey
+from engine.state.store import Store
+from engine.steps import ALL_CONVERSATIONS, Delegation, ModelCall
+
+MAX_MEMBERS = 100
+CHECKS_PER_TICK = MAX_CREDIT // 20
+
+
+class Fleet(Struct):
+    lockstep: Lockstep = field(default_factory=Lockstep)
+    latest_spender: str = ""
+    spenders_changed: float = 0.0
+
+
+class GroupDetectors:
+    def __init__(self, store: Store, ledger: Ledger, incidents: Incidents, breaker: Breaker, rules: RuleBook) -> None:
+        self.state = Fleet()
+        self._store = store
+        self._ledger = ledger
+        self._incidents = incidents
+        self._breaker = breaker
+        self._rules = rules
+
+    def on_open_edge(self, step: Delegation, route: RouteKey, conversation: Conversation, rules: Rules) -> None:
+        """A delegation that is on no cycle of its own conversation."""
+        hop = (step.time, conversation.id, conversation.work.memory.latest_work, step.task)
+        if self.state.lockstep.add(route, hop, rules):
+            self._check_route(route, conversation.heard)
+
+    def on_model_call(self, step: ModelCall, conversation: Conversation, rules: Rules) -> None:
+        state, now = self.state, conversation.heard
+        if conversation.key != state.latest_spender:
+            state.spenders_changed = now if state.latest_spender else 0.0
+            state.latest_spender = conversation.key
+        if rules.service_budget_usd or rules.service_budget_tokens:
+            service = self._store.enter_group(f"budget-{step.service}", step.service, now)
+            service.account.usage.add(step)
+            service.trace, service.span = step.trace, step.span
+            if finding := budget.charge_service(step, service, rules):
+                self._breaker.report(service, finding, now, rules)
+            self._incidents.charge(service)
+            if service.key in self._breaker.trips:
+                self._breaker.cover(conversation, service.key)
+
+    def advance(self, now: float) -> bool:
+        """Returns whether there was anything to do."""
+        lockstep, rules = self.state.lockstep, self._rules.general
+        busy = bool(lockstep.unchecked) or lockstep.credit < MAX_CREDIT
+        lockstep.credit = MAX_CREDIT
+        for key in list(islice(lockstep.unchecked, CHECKS_PER_TICK)):
+            if lockstep.credit > 0:
+                self._check_route(key, now)
+        # One conversation alone has its own finding.
+        if 0 <= now - self.state.spenders_changed < rules.velocity_window:
+            tokens, usd = self._ledger.meter.window(now, rules.velocity_window)
+            found = (velocity.judge_tokens(tokens, (), None, rules), velocity.judge_cost(usd, (), None, rules))
+            for finding in filter(None, found):
+                busy = True
+                self._breaker.report(self._store.enter_group(ALL_CONVERSATIONS, "", now), finding, now, rules)
+        return busy
+
+    def forget_routes(self, routes: Iterable[RouteKey]) -> None:
+        for route in routes:
+            self.state.lockstep.forget(route)
+
+    def _check_route(self, key: RouteKey, now: float) -> None:
+        service, source, _ = key
+        rules = self._rules.of(service, source)
+
+        def latest_work(id: str) -> int:
+            conversation = self._store.conversation(id, service)
+            return conversation.work.memory.latest_work if conversation else 0
+
+        found = self.state.lockstep.check(key, rules, latest_work)
+        if found is None:
+            return
+        finding, ids = found
+        id = "loop-" + xxh3_64_hexdigest("\0".join((service, *finding.key)).encode(errors="replace"))
+        group = self._store.enter_group(id, service, now)
+        for id in ids:
+            if member := self._store.conversation(id, service):
+                _include(group, member, now)
+        self._incidents.charge(group)
+        self._breaker.report(group, finding, now, rules)
+
+
+def _include(group: Group, member: Conversation, now: float) -> None:
+    """Add what the member has spent since it was last counted, or else since its last progress."""
+    usage = member.account.usage
+    counted = group.members.pop(member.id, (member.stretch.tokens, member.stretch.usd))
+    group.members[member.id] = (usage.tokens, usage.usd)
+    if len(group.members) > MAX_MEMBERS:
+        del group.members[next(iter(group.members))]
+    tokens, usd = max(usage.tokens - counted[0], 0), max(usage.usd - counted[1], 0.0)
+    if tokens or usd:
+        group.account.transfer_in(tokens, usd, min(member.time, now), unpriced=usage.unpriced_tokens > 0)
+    group.trace, group.span = member.trace, member.span
+    group.content_seen |= member.content_seen
+    group.stop_through = member.stop_through or group.stop_through

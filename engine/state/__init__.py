@@ -1,0 +1,1 @@
+"""What the engine remembers. Each struct says which module writes it."""

@@ -1,0 +1,25 @@
+"""What a conversation, or a group of them, has spent."""
+
+from msgspec import Struct, field
+
+from engine.spend import Meter, Usage, fresh_tokens, weight
+from engine.steps import ModelCall
+
+
+class Account(Struct, gc=False):
+    usage: Usage = field(default_factory=Usage)
+    weight: float = 0.0
+    """Dollars as the detectors see them, in which unpriced tokens are not free."""
+    meter: Meter = field(default_factory=Meter)
+
+    def charge(self, call: ModelCall, time: float) -> None:
+        self.usage.add(call)
+        self.weight += weight(call)
+        self.meter.add(time, fresh_tokens(call), call.usd or 0.0)
+
+    def transfer_in(self, tokens: int, usd: float, time: float, *, unpriced: bool) -> None:
+        """Add what another account has spent, of which only the sums are known."""
+        self.usage.input_tokens += tokens
+        self.usage.usd += usd
+        self.usage.unpriced_tokens += tokens if unpriced else 0
+        self.meter.add(time, tokens, usd)

@@ -1,0 +1,201 @@
+"""A conversation, and the groups of conversations that can fail together."""
+
+from typing import Final
+
+from msgspec import Struct, field, structs
+
+from engine.alerting.incident import Alert, Incident
+from engine.findings import Key
+from engine.progress import Memory
+from engine.spend import Usage
+from engine.state.account import Account
+from engine.state.graph import Graph
+from engine.state.scope import Scope
+
+BASE_BYTES: Final = 3600
+
+
+class Stretch(Scope, gc=False):
+    """The conversation since some moment: its account at that moment, and what it has done since."""
+
+    began: float = 0.0
+    """Zero for the first, since steps from before the first one to arrive belong to it too."""
+    number: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    weight: float = 0.0
+    graph: Graph | None = None
+
+
+class Work(Struct, gc=False):
+    """The evidence of progress. `engine.tracking` writes it."""
+
+    memory: Memory = field(default_factory=Memory)
+    tool_calls: int = 0
+    """Since the user spoke."""
+    open_tasks: dict[str, str] = {}
+    """Who sent out each task that has not come back."""
+    bouncing: tuple[str, int] = ("", 0)
+    """The latest task that came back again, and a score that rises while it keeps doing so."""
+    one_run_only: bool = True
+    """All that has been counted is from the present run, whose prompt has not been seen."""
+    turn_ends_with_run: bool = False
+
+
+class Attribution(Struct, gc=False):
+    """For whom an agent spends. The ledger writes it."""
+
+    reached_from: str = ""
+    unassigned: Usage | None = None
+    """Spent before the delegation that caused it was reported, as children end before their parents."""
+    spent_at: float = 0.0
+
+
+class Subject(Scope, gc=False):
+    """What an incident or a stop can be about."""
+
+    key: str
+    """Unique, which the id is not: several services may each have a conversation "1"."""
+    id: str
+    service: str
+    began: float
+    time: float
+    """Event time of the latest step."""
+    heard: float
+    """The engine's time when that step arrived."""
+    trace: str = ""
+    span: str = ""
+    stop_through: str = ""
+    content_seen: bool = False
+    account: Account = field(default_factory=Account)
+    stretch: Stretch = field(default_factory=Stretch)
+    """Since the last progress."""
+    turn: Stretch = field(default_factory=Stretch)
+    """Since the user spoke. It has a graph only once there was progress: until then the stretch's serves."""
+    incidents: list[Incident] = []
+    """Oldest first. Only the last can be open. The life cycle writes them, and the notices."""
+    notices: dict[Key, Alert] = {}
+    passed_over: int = 0
+    """How often the store has spared it since it was last heard from."""
+
+    @property
+    def level(self) -> int:
+        """Of the worst open alert."""
+        return self.incidents[-1].level if self.incidents else 0
+
+    @property
+    def stuck(self) -> bool:
+        """An open alert of this stretch says that the run is getting nowhere."""
+        return bool(self.incidents) and self.incidents[-1].is_wasting(self.stretch.number)
+
+    def spent_since_progress(self) -> tuple[int, float]:
+        usage = self.account.usage
+        return usage.tokens - self.stretch.tokens, usage.usd - self.stretch.usd
+
+    def velocity(self, now: float, window: int) -> tuple[int, float]:
+        """Tokens and dollars in the window, by the sender's own clock."""
+        return self.account.meter.window(self.time + max(now - self.heard, 0.0), window)
+
+    def begin_turn(self, time: float) -> None:
+        number = self.stretch.number + 1
+        self.stretch, self.turn = self._mark(time, number), self._mark(time, number)
+
+    def clear_counts(self) -> None:
+        self.begin_turn(self.time)
+        self.states = {}
+        self.account.meter.cleared = self.account.meter.total
+
+    def forget(self) -> None:
+        """Keep only what the report and the breaker need."""
+        self.begin_turn(self.stretch.began)
+        self.states = {kind: state for kind, state in self.states.items() if kind.kept_when_idle}
+        self.notices = {}
+        for incident in self.incidents:
+            incident.keep_worst_alerts()
+
+    def may_be_looping(self) -> bool:
+        return True
+
+    def estimate_size(self) -> int:
+        return BASE_BYTES
+
+    def _mark(self, time: float, number: int) -> Stretch:
+        usage = self.account.usage
+        return Stretch(time, number, usage.input_tokens + usage.output_tokens, usage.usd, self.account.weight)
+
+
+class Group(Subject, gc=False):
+    """The conversations that a cycle runs through, those of a service with a budget, or all. It has no steps."""
+
+    members: dict[str, tuple[int, float]] = {}
+    """Of a cycle: the ids of the latest, and the tokens and dollars counted for each."""
+
+
+class Conversation(Subject, gc=False):
+    steps: int = 0
+    ended: bool = False
+    traces: list[str] = []
+    other_services: tuple[str, ...] = ()
+    """Those that were found to take part in it."""
+    work: Work = field(default_factory=Work)
+    agents: dict[str, Attribution] = {}
+    stopped_by: str = ""
+    """The key of a group whose stop covers it. The breaker writes it."""
+
+    @property
+    def progressed(self) -> bool:
+        """There has been progress since the user spoke."""
+        return self.stretch.number != self.turn.number
+
+    def graphs(self) -> list[Graph]:
+        return [part.graph for part in (self.stretch, self.turn) if part.graph]
+
+    def progress(self, time: float) -> None:
+        stretch = self.stretch
+        if stretch.number == self.turn.number:
+            self.turn.graph = stretch.graph
+        self.stretch = self._mark(time, stretch.number + 1)
+
+    def excuse_laps(self) -> None:
+        """Laps round a wait are no loop. They are no progress either, so what they spend still counts."""
+        stretch = self.stretch
+        if stretch.graph and not (self.incidents and self.incidents[-1].stuck_in == stretch.number):
+            self.progress(stretch.began)
+            self.stretch = structs.replace(stretch, number=self.stretch.number, graph=None)
+
+    def begin_turn(self, time: float) -> None:
+        super().begin_turn(time)
+        self.work.memory.start_afresh()
+        self.work.tool_calls = 0
+
+    def forget(self) -> None:
+        super().forget()
+        self.work, self.agents = Work(one_run_only=self.work.one_run_only), {}
+
+    def may_be_looping(self) -> bool:
+        if self.level or self.ended:
+            return bool(self.level)
+        graph = self.stretch.graph
+        states = (*self.turn.states.values(), *(graph.states.values() if graph else ()))
+        return (
+            (graph is not None and graph.delegations > graph.size)
+            or any(window.staleness for window in self.work.memory.windows.values())
+            or any(state.suspects_loop() for state in states)
+        )
+
+    def estimate_size(self) -> int:
+        graphs, memory = self.graphs(), self.work.memory
+        names = len(self.work.open_tasks) + len(self.traces) + len(self.agents) + len(memory.sketches)
+        for state in (*self.states.values(), *self.turn.states.values()):
+            names += state.names()
+        edges_and_alerts = len(self.notices) + (len(self.incidents[-1].alerts) if self.incidents else 0)
+        for graph in graphs:
+            edges_and_alerts += graph.size
+        # The newest name stands for the length of all.
+        width = len(next(reversed(self.agents or (graphs[0].successors if graphs else {})), ""))
+        return (
+            BASE_BYTES
+            + (750 + 2 * width) * edges_and_alerts
+            + (250 + width) * names
+            + 110 * (len(memory.seen) + len(self.account.meter.seconds))
+        )

@@ -1,0 +1,252 @@
+"""All that exporters and the API may know of the engine. Nothing here changes it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from math import inf
+from types import MappingProxyType
+
+from msgspec import Struct
+
+from engine.alerting.breaker import Breaker, Verdict
+from engine.alerting.changes import AlertState, Change, ChangeKind, Trip, states_of
+from engine.alerting.incident import Alert, Incident, importance
+from engine.rules import RuleBook, Rules
+from engine.spend import SpendCurve, Usage, usd_per_minute
+from engine.state.conversation import Conversation, Group, Subject
+from engine.state.ledger import ALL_OTHERS, OTHER, Ledger, Route, RouteKey
+from engine.state.store import Store
+from engine.steps import Delegation
+
+__all__ = [
+    "ALL_OTHERS",
+    "OTHER",
+    "Alert",
+    "AlertState",
+    "Change",
+    "ChangeKind",
+    "ConversationView",
+    "IncidentHead",
+    "IncidentView",
+    "StopView",
+    "Trip",
+    "Verdict",
+    "Views",
+]
+
+
+class StopView(Struct, frozen=True, gc=False):
+    id: str
+    """The id to resume. Empty when everything is paused."""
+    service: str
+    trip: Trip
+    grace: float
+
+
+class ConversationView(Struct, frozen=True, gc=False):
+    """A conversation, or a group of them."""
+
+    key: str
+    id: str
+    service: str
+    is_group: bool
+    trace: str
+    began: float
+    time: float
+    heard: float
+    steps: int
+    tokens: int
+    usd: float
+    unpriced: bool
+    tokens_in_window: int
+    usd_in_window: float
+    usd_per_minute: float
+    chain: int
+    """Tool calls since the user spoke, unless the run has ended."""
+    level: int
+    """Of the worst open alert."""
+    has_notices: bool
+    standing_notices: tuple[str, ...]
+    """The classes of the notices that have not grown into an open alert."""
+    stop: StopView | None
+    """Its own, or the one that covers it."""
+
+
+class IncidentHead(Struct, frozen=True, gc=False):
+    """What is cheap to know of an incident."""
+
+    key: str
+    number: int
+    service: str
+    level: int
+    severity: int
+    """The highest ever reached. Zero for a stop by hand with no alert."""
+    trip: Trip | None
+
+
+class IncidentView(Struct, frozen=True, gc=False):
+    id: str
+    head: IncidentHead
+    conversation: ConversationView
+    """As it is now."""
+    ended: bool
+    """A resume or a later incident has ended it, so the conversation's present state says nothing about it."""
+    fired: float
+    alerts: list[AlertState]
+    """The likeliest cause first."""
+    stuck: bool
+    wasted_tokens: int
+    wasted_usd: float
+    """Unless it is stuck, this is only what was spent since the last progress."""
+    tokens_after_alert: int
+    usd_after_alert: float
+    last_progress: float
+    members: tuple[str, ...]
+
+
+class Views:
+    """Its tables are live, so copy one before you pause in it. Its iterators may be read at leisure."""
+
+    def __init__(self, store: Store, ledger: Ledger, breaker: Breaker, rules: RuleBook) -> None:
+        self.spend: Mapping[tuple[str, str, str], Usage] = MappingProxyType(ledger.spend)
+        """By service, agent and model."""
+        self.routes: Mapping[RouteKey, Route] = MappingProxyType(ledger.routes)
+        self.tool_calls: Mapping[str, int] = MappingProxyType(ledger.tool_calls)
+        self.wasted_usd: Mapping[str, float] = MappingProxyType(ledger.wasted_usd)
+        """By service."""
+        self.evicted: Mapping[str, int] = MappingProxyType(ledger.evicted)
+        self._store = store
+        self._ledger = ledger
+        self._breaker = breaker
+        self._rules = rules
+
+    @property
+    def rules(self) -> Rules:
+        """The general ones."""
+        return self._rules.general
+
+    @property
+    def steps(self) -> int:
+        return self._ledger.steps
+
+    @property
+    def open_count(self) -> int:
+        return len(self._store.open)
+
+    def recent_delegations(self) -> Sequence[Delegation]:
+        return tuple(self._ledger.recent)
+
+    def velocity(self, now: float) -> tuple[int, float]:
+        """Tokens and dollars of all conversations in the window."""
+        return self._ledger.meter.window(now, self.rules.velocity_window)
+
+    def spend_curve(self, incident: IncidentHead | None = None) -> SpendCurve:
+        """Of an incident's conversation until the incident was ended, or else of all conversations."""
+        if incident is None:
+            return self._ledger.meter.curve()
+        found = self._store.incidents.get((incident.key, incident.number))
+        until = found.ended[0] if found and found.ended else inf
+        return self._store.subjects[incident.key].account.meter.curve(until) if found else []
+
+    def verdict(self, id: str, service: str | None = None) -> Verdict | None:
+        """Without a service, a stop of any conversation that goes by this id counts."""
+        return self._breaker.verdict(id, service)
+
+    def paused(self) -> StopView | None:
+        trip = self._breaker.paused
+        return StopView("", "", copy(trip), self.rules.stop_grace) if trip else None
+
+    def find(self, id: str, service: str | None, now: float) -> list[ConversationView]:
+        """Takes a trace id too."""
+        return [self._conversation(subject, now) for subject in self._store.find(id, service)]
+
+    def conversation(self, key: str, now: float) -> ConversationView | None:
+        subject = self._store.subjects.get(key)
+        return self._conversation(subject, now) if subject else None
+
+    def conversations(self, now: float, window: int | None = None) -> Iterator[ConversationView]:
+        """Those that are open. Velocity is over `window`, or else over that of each one's service."""
+        return (self._conversation(subject, now, window) for subject in list(self._store.open.values()))
+
+    def notices(self, key: str, now: float) -> list[AlertState]:
+        """A conversation's standing notices."""
+        subject = self._store.subjects.get(key)
+        return states_of(_standing_notices(subject), subject, None, now, self.rules) if subject else []
+
+    def incidents(self) -> Iterator[IncidentHead]:
+        """Newest first."""
+        return map(self._head, reversed(list(self._store.incidents.values())))
+
+    def latest_incident(self, key: str) -> IncidentHead | None:
+        subject = self._store.subjects.get(key)
+        return self._head(subject.incidents[-1]) if subject and subject.incidents else None
+
+    def incident(self, head: IncidentHead, now: float) -> IncidentView | None:
+        """None if it has been evicted since."""
+        incident = self._store.incidents.get((head.key, head.number))
+        if incident is None:
+            return None
+        subject = self._store.subjects[head.key]
+        alerts = sorted(incident.alerts.values(), key=importance, reverse=True)
+        stuck = incident.stuck_in >= 0
+        _, tokens, usd = incident.ended or (now, subject.account.usage.tokens, subject.account.usage.usd)
+        return IncidentView(
+            incident.id,
+            self._head(incident),
+            self._conversation(subject, now),
+            incident.ended is not None,
+            min((alert.fired for alert in alerts), default=incident.began),
+            states_of(alerts, subject, incident, now, self._rules.of(subject.service)),
+            stuck,
+            *(incident.wasted if stuck else max(map(incident.spent_by, alerts), default=(0, 0.0))),
+            tokens - incident.spent_before[0] if alerts else 0,
+            usd - incident.spent_before[1] if alerts else 0.0,
+            alerts[0].last_progress if alerts else subject.stretch.began,
+            tuple(subject.members) if isinstance(subject, Group) else (),
+        )
+
+    def _head(self, incident: Incident) -> IncidentHead:
+        subject = self._store.subjects.get(incident.subject)
+        trip = None if incident.ended else self._breaker.trips.get(incident.subject)
+        service = subject.service if subject else ""
+        return IncidentHead(
+            incident.subject, incident.number, service, incident.level, incident.severity, trip and copy(trip)
+        )
+
+    def _conversation(self, subject: Subject, now: float, window: int | None = None) -> ConversationView:
+        rules, usage = self._rules.of(subject.service), subject.account.usage
+        window = window or rules.velocity_window
+        tokens, usd = subject.velocity(now, window)
+        trips = self._breaker.trips
+        owner = self._breaker.owner(subject) if trips else None
+        steps = chain = 0
+        if isinstance(subject, Conversation):
+            steps, chain = subject.steps, 0 if subject.ended else subject.work.tool_calls
+        return ConversationView(
+            subject.key,
+            subject.id,
+            subject.service,
+            isinstance(subject, Group),
+            subject.trace,
+            subject.began,
+            subject.time,
+            subject.heard,
+            steps,
+            usage.tokens,
+            usage.usd,
+            usage.unpriced_tokens > 0,
+            tokens,
+            usd,
+            usd_per_minute(usd, window),
+            chain,
+            subject.level,
+            bool(subject.notices),
+            tuple([notice.finding.trigger.failure_class for notice in _standing_notices(subject)]),
+            StopView(owner.id, owner.service, copy(trips[owner.key]), rules.stop_grace) if owner else None,
+        )
+
+
+def _standing_notices(subject: Subject) -> list[Alert]:
+    if not subject.level:
+        return list(subject.notices.values())
+    alerts = subject.incidents[-1].alerts
+    return [notice for key, notice in subject.notices.items() if not (key in alerts and alerts[key].level)]

@@ -1,0 +1,89 @@
+"""The stored form of each detector's state. `records` says what may change within a format."""
+
+from msgspec import field
+
+from engine.detectors import budget, cascade, cycle, explosion, rate, stall, tool_chain
+from engine.state.scope import DetectorState
+from loopsight.storage.records import Ends, Key, Record
+
+
+class Awaited(Record):
+    agent: str = ""
+    tools: tuple[str, ...] = ()
+
+
+class BudgetUse(Record):
+    usd: float = 0.0
+    tokens: int = 0
+    day: int = 0
+
+
+class AgentBudgets(Record):
+    used: dict[str, BudgetUse] = {}
+
+
+class Errors(Record):
+    calls_by_text: dict[int, list[int]] = {}
+    in_a_row_by_tool: dict[str, tuple[int, int]] = {}
+
+
+class Subagents(Record):
+    running: int = 0
+    unanswered: dict[str, int] = {}
+    heights: dict[str, int] = {}
+
+
+class SameTool(Record):
+    tool: str = ""
+    calls: int = 0
+
+
+class UnprovenCalls(Record):
+    calls: int = 0
+
+
+class RateWindow(Record):
+    opened: float = 0.0
+    current: int = 0
+    previous: int = 0
+
+
+class Rates(Record):
+    by_edge: dict[Ends, RateWindow] = {}
+    overall: RateWindow = field(default_factory=RateWindow)
+    busy_edge: tuple[str, ...] = ()
+
+
+class Loop(Record):
+    key: Key
+    path: tuple[str, ...]
+    tangle: frozenset[str]
+    rotations: int = 0
+    behind: int = 0
+    has_others: bool = True
+
+
+class Cycles(Record):
+    first_lap: bool = False
+    busy_from: int = 0
+    busy: dict[Ends, bool] = {}
+    senders: set[str] = set()
+    receivers: set[str] = set()
+    loops: dict[str, Loop] = {}
+    loop_of: dict[str, str] = {}
+    next_search: int = 0
+    put_off: bool = False
+
+
+DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
+    "awaited": (stall.Awaited, Awaited),
+    "budget": (budget.BudgetUse, BudgetUse),
+    "agent_budgets": (budget.AgentBudgets, AgentBudgets),
+    "errors": (cascade.Errors, Errors),
+    "subagents": (explosion.Subagents, Subagents),
+    "same_tool": (tool_chain.SameTool, SameTool),
+    "unproven_calls": (tool_chain.UnprovenCalls, UnprovenCalls),
+    "rates": (rate.Rates, Rates),
+    "cycles": (cycle.Cycles, Cycles),
+}
+"""By the name under which it is stored."""

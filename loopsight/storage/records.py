@@ -1,0 +1,255 @@
+"""The records of a checkpoint, in format 2. They are the stored form of the engine, which is free to change its own.
+
+A reader ignores a field or a detector that it does not know, and a missing field takes its default. So a field may be
+added without a new format. Any other change needs one, and a migration such as `format_1`.
+"""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from engine.steps import Delegation
+
+Key = tuple[str, ...]
+Ends = tuple[str, str]
+RouteKey = tuple[str, str, str]
+Spent = tuple[int, float]
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Usage(Record):
+    llm_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    usd: float = 0.0
+    unpriced_tokens: int = 0
+
+
+class Meter(Record):
+    seconds: list[int] = []
+    tokens: list[int] = []
+    usd: list[float] = []
+    cleared: Spent = (0, 0.0)
+
+
+class Account(Record):
+    usage: Usage = field(default_factory=Usage)
+    weight: float = 0.0
+    meter: Meter = field(default_factory=Meter)
+
+
+class Trigger(Record):
+    failure_class: str
+    name: str
+    summary: str
+    """The finished sentence, so that an alert outlives the detector that raised it."""
+    stuck: bool = True
+
+
+class Finding(Record):
+    trigger: Trigger
+    key: Key
+    severity: int
+    agents: tuple[str, ...]
+    count: int | float
+    warning_at: int | float
+    critical_at: int | float
+    edge_counts: tuple[int, ...] = ()
+    tools: tuple[str, ...] = ()
+    pace: float = 0.0
+    tangle: frozenset[str] | None = None
+
+
+class Alert(Record):
+    finding: Finding
+    severity: int
+    level: int
+    fired: float
+    detected: float
+    announced_count: float
+    resolved: float = 0.0
+    trace: str = ""
+    span: str = ""
+    patience: float = 0.0
+    regression: bool = False
+    prevented: bool = False
+    stretch: int = -1
+    last_progress: float = 0.0
+    spent: Spent = (0, 0.0)
+
+
+class Incident(Record):
+    subject: str
+    number: int
+    began: float
+    spent_before: Spent = (0, 0.0)
+    alerts: dict[Key, Alert] = {}
+    level: int = 0
+    turn: int = -1
+    stretch: int = -1
+    spent: Spent = (0, 0.0)
+    stuck_in: int = -1
+    stuck_alert_open: bool = False
+    wasted: Spent = (0, 0.0)
+    ended: tuple[float, int, float] | None = None
+
+
+class Trip(Record):
+    time: float
+    active: float
+    alert: Key | None = None
+    by_hand: bool = False
+    tokens_after: int = 0
+    usd_after: float = 0.0
+    complained: float = 0.0
+    through: str = ""
+
+
+class Scope(Record, kw_only=True):
+    detectors: dict[str, Any] = {}
+    """Each state that is in `detector_records`, under its name there."""
+
+
+class Graph(Scope):
+    time: float
+    pruned: float
+    edge_rows: list[tuple[Ends, float, int, float, float]] = []
+    """Ends, time, count, weight and gap."""
+    delegations: int = 0
+    weight_sum: float = 0.0
+    weight_squares: float = 0.0
+
+
+class Stretch(Scope):
+    began: float = 0.0
+    number: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    weight: float = 0.0
+    graph: Graph | None = None
+
+
+class Window(Record):
+    calls: list[tuple[str, str]] = []
+    staleness: int = 0
+    stale_since_progress: int = 0
+
+
+class Memory(Record):
+    seen: dict[int, int] = {}
+    sketches: list[tuple[int, bytes, bytes]] = []
+    windows: dict[str, Window] = {}
+    calls: int = 0
+    progressed_at: int = 0
+    rested_at: int = 0
+    verdict: str = "unknown"
+    ended: float = 0.0
+    gap: float = 0.0
+    weight: float = 0.0
+    latest_work: int = 0
+
+
+class Work(Record):
+    memory: Memory = field(default_factory=Memory)
+    tool_calls: int = 0
+    open_tasks: dict[str, str] = {}
+    bouncing: tuple[str, int] = ("", 0)
+    one_run_only: bool = True
+    turn_ends_with_run: bool = False
+
+
+class Attribution(Record):
+    reached_from: str = ""
+    unassigned: Usage | None = None
+    spent_at: float = 0.0
+
+
+class Subject(Scope, tag_field="kind"):
+    key: str
+    id: str
+    service: str
+    began: float
+    time: float
+    heard: float
+    trace: str = ""
+    span: str = ""
+    stop_through: str = ""
+    content_seen: bool = False
+    account: Account = field(default_factory=Account)
+    stretch: Stretch = field(default_factory=Stretch)
+    turn: Stretch = field(default_factory=Stretch)
+    incidents: list[Incident] = []
+    notices: dict[Key, Alert] = {}
+    passed_over: int = 0
+
+
+class Group(Subject, tag="group"):
+    members: dict[str, Spent] = {}
+
+
+class Conversation(Subject, tag="conversation"):
+    steps: int = 0
+    ended: bool = False
+    traces: list[str] = []
+    other_services: tuple[str, ...] = ()
+    work: Work = field(default_factory=Work)
+    agents: dict[str, Attribution] = {}
+    stopped_by: str = ""
+
+
+class Route(Record):
+    first: float
+    last: float
+    count: int = 0
+    usage: Usage | None = None
+    breadcrumbs: str = ""
+
+
+class Totals(Record):
+    steps: int = 0
+    spend: dict[tuple[str, str, str], Usage] = {}
+    tool_calls: dict[str, int] = {}
+    routes: dict[RouteKey, Route] = {}
+    wasted_usd: dict[str, float] = {}
+    meter: Meter = field(default_factory=Meter)
+    evicted: dict[str, int] = {}
+
+
+class Trail(Record):
+    hops: list[tuple[float, str, int, str]] = []
+    uses: int = 0
+    uses_before_loop: int | None = None
+
+
+class Lockstep(Record):
+    credit: int
+    trails: dict[RouteKey, Trail] = {}
+    sources: dict[tuple[str, str], dict[str, None]] = {}
+    unchecked: dict[RouteKey, None] = {}
+
+
+class Fleet(Record):
+    lockstep: Lockstep
+    latest_spender: str = ""
+    spenders_changed: float = 0.0
+
+
+class Overview(Record):
+    """All that belongs to no one subject. One record for each subject follows it."""
+
+    subjects: int
+    """How many follow, so that a file which was cut short is not taken for whole."""
+    totals: Totals
+    fleet: Fleet
+    recent: list[Delegation] = []
+    open: dict[str, int] = {}
+    """The keys of the open subjects, least recently heard from first, and the bytes estimated for each."""
+    incidents: list[tuple[str, int]] = []
+    """Oldest first."""
+    due: dict[str, int] = {}
+    trips: dict[str, Trip] = {}
+    paused: Trip | None = None
