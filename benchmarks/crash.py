@@ -10,7 +10,6 @@ import sys
 import tempfile
 import threading
 import time
-from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,8 +26,6 @@ DAY = 86_400
 TIMELESS = [f"--{name}={DAY**2}" for name in ("resolve-after", "window-size", "half-life")]
 """So that the same input gives the same alerts, whenever it arrives."""
 LONGEST_LIFE_SECONDS = 5.0
-SPAN_WAIT_SECONDS = 2.5
-"""A delegation that is inferred from spans waits two seconds for others that are out of order, and a tick can lag."""
 SECONDS_BETWEEN_REQUESTS = 0.002
 HOPS = (6, 8, 12, 32)
 """Of a conversation: two that stay quiet, a warning and a critical loop."""
@@ -49,24 +46,22 @@ class Sender:
     def __init__(self, kind: Literal["ingest", "stated", "inferred"]) -> None:
         self.kind = kind
         self.taken: list[Sent] = []
-        self.in_doubt: list[Sent] = []
-        """The request that a kill cut off, and those whose spans may still have been waiting."""
+        self.cut_off: Sent | None = None
+        """The request that a kill left unanswered. No other is ever sent again."""
         self._input = self._requests()
 
     def send_until_killed(self, port: int) -> None:
-        answered: list[float] = []
         with suppress(OSError, http.client.HTTPException), _connect(port) as connection:
             while True:
-                if len(answered) == len(self.in_doubt):
-                    time.sleep(SECONDS_BETWEEN_REQUESTS)
-                    self.in_doubt.append(next(self._input))
-                post(connection, self.in_doubt[len(answered)].request)
-                answered.append(time.monotonic())
-        self.settle(bisect(answered, time.monotonic() - (SPAN_WAIT_SECONDS if self.kind == "inferred" else 0)))
+                time.sleep(SECONDS_BETWEEN_REQUESTS)
+                self.cut_off = self.cut_off or next(self._input)
+                post(connection, self.cut_off.request)
+                self.settle()
 
-    def settle(self, number: int) -> None:
-        self.taken += self.in_doubt[:number]
-        del self.in_doubt[:number]
+    def settle(self) -> None:
+        if self.cut_off:
+            self.taken.append(self.cut_off)
+            self.cut_off = None
 
     def _requests(self) -> Iterator[Sent]:
         for first in count(1, AT_ONCE):
@@ -109,12 +104,13 @@ def _delegations(summary: Json) -> Counter[tuple[str, str]]:
 def _check_nothing_lost(service: Service, senders: list[Sender]) -> None:
     """A request that was cut off may have counted. OTLP's is sent again regardless, since it has ids."""
     counted = _delegations(service.summary())
-    taken = Counter((sent.source, sent.target) for sender in senders for sent in sender.taken)
+    # An inferred delegation may be waiting again. If it was lost, the comparison with the unbroken run shows that.
+    taken = Counter((sent.source, sent.target) for each in senders if each.kind != "inferred" for sent in each.taken)
     if lost := taken - counted:
         raise SystemExit(f"{lost.total()} acknowledged delegations were lost, such as {next(iter(lost))}")
     for sender in senders:
-        if sender.kind == "ingest":
-            sender.settle(sum((counted - taken)[sent.source, sent.target] for sent in sender.in_doubt))
+        if sender.kind == "ingest" and (sent := sender.cut_off) and (counted - taken)[sent.source, sent.target]:
+            sender.settle()
 
 
 def _finish(service: Service, requests: list[Sent]) -> Json:
@@ -137,9 +133,10 @@ def crash(kills: int, folder: Path, disk_mb: int = 16) -> str:
             list(pool.map(lambda sender: sender.send_until_killed(service.port), senders))
     with running("serve", *flags, log_dir=folder) as service:
         _check_nothing_lost(service, senders)
-        restarted = _finish(service, [sent for sender in senders for sent in sender.in_doubt])
+        cut_off = [sender.cut_off for sender in senders if sender.cut_off]
+        restarted = _finish(service, cut_off)
     run("report", service.run_dir, check=True)
-    taken = [sent for sender in senders for sent in (*sender.taken, *sender.in_doubt)]
+    taken = [sent for sender in senders for sent in sender.taken] + cut_off
     with running("serve", *TIMELESS) as reference:
         unbroken = _finish(reference, taken)
     for what, ours, expected in (

@@ -4,14 +4,15 @@ An agent's event comes when it ends, after those of its delegates, and its token
 """
 
 import json
-from collections import OrderedDict
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from compat_http.wire import name_from
+from engine.bounded_map import BoundedMap
 from engine.content import Digester
-from engine.steps import DEFAULT_CONVERSATION, MAX_AMOUNT, MAX_TIME, Delegation, ModelCall, Step, ToolCall
+from engine.steps import DEFAULT_CONVERSATION, MAX_AMOUNT, MAX_TIME, Content, Delegation, ModelCall, Step, ToolCall
 
 SERVICE = "oma_sidecar"
 MAX_REMEMBERED_EVENTS = 50_000
@@ -28,7 +29,9 @@ class Tokens(Struct):
     output_tokens: Number = 0
 
 
-class Event(Struct, rename="camel", gc=False):
+class TraceEvent(Struct, rename="camel", gc=False):
+    """As the client sends it."""
+
     type: Literal["agent", "task", "llm_call", "tool_call"]
     run_id: str | None = None
     task_id: str | None = None
@@ -47,18 +50,31 @@ class Event(Struct, rename="camel", gc=False):
     output: Any = None
 
 
-class _Ended(Struct, gc=False):
-    agent: str
+class TraceEventRead(Struct, tag=True, array_like=True, gc=False):
+    """An event without its text. The intake journal stores it by position, so its fields are part of that format."""
+
+    kind: str
+    run: str
+    task: str
     span: str
     parent: str
+    agent: str
     start_ms: float
     end_ms: float
+    calls: int
     input_tokens: int
     output_tokens: int
+    model: str
     used_tools: bool
-    has_caller: bool = False
+    tool: str
+    failed: bool
+    content: Content | None
 
-    def called(self, other: "_Ended") -> bool:
+    @property
+    def duration(self) -> float:
+        return max(self.end_ms - self.start_ms, 0) / 1000
+
+    def called(self, other: "TraceEventRead") -> bool:
         if self.span or other.span:
             return bool(self.span) and other.parent == self.span
         return (
@@ -69,106 +85,124 @@ class _Ended(Struct, gc=False):
         )
 
 
+_Usage = tuple[int, int, int]
+"""Model calls, input tokens and output tokens."""
+
+
+class _Ended(Struct, gc=False):
+    event: TraceEventRead
+    has_caller: bool = False
+
+
 class _Task(Struct, gc=False):
-    ended: list[_Ended] = field(default_factory=list)
-    reported: dict[str, tuple[int, int, int]] = field(default_factory=dict)
-    """Calls and tokens that an agent's llm_call events gave, which its own event will give again."""
+    ended: BoundedMap[int, _Ended]
+    reported: BoundedMap[str, _Usage]
+    """What an agent's llm_call events gave, which its own event will give again."""
 
 
 class TraceMapper:
+    """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
+
     def __init__(self) -> None:
         self.evicted = 0
-        self._tasks: OrderedDict[tuple[str, str], _Task] = OrderedDict()
-        self._remembered = 0
+        self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
+        self._seen: BoundedMap[int, None] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
+        self._arrivals = 0
         self._digester = Digester()
 
-    def steps(self, event: Event, now: float) -> list[Step]:
-        agent, run = name_from(event.agent), name_from(event.run_id) or DEFAULT_CONVERSATION
-        if event.type == "task" or not agent:
-            return []
-        if event.type == "tool_call":
-            return self._tool_call(event, run, agent, now)
-        task = self._task(run, name_from(event.task_id))
-        tokens = event.tokens or Tokens()
-        used = (int(event.turns) if event.type == "agent" else 1, int(tokens.input_tokens), int(tokens.output_tokens))
-        if event.type == "agent":
-            steps, used = self._agent_ended(event, task, run, agent, used, now)
-        else:
-            steps, earlier = [], task.reported.get(agent, (0, 0, 0))
-            if len(task.reported) < MAX_AGENTS_PER_TASK:
-                self._remembered += agent not in task.reported
-                task.reported[agent] = (earlier[0] + 1, earlier[1] + used[1], earlier[2] + used[2])
-        if any(used):
-            model = name_from(event.model)
-            call = ModelCall(
-                _seconds(event.end_ms, now), SERVICE, run, agent, "", "", model, used[1], used[2], calls=used[0]
-            )
-            steps.insert(0, call)
-        return steps
+    def read(self, event: TraceEvent) -> TraceEventRead | None:
+        """None for an event that can give no step."""
+        agent, tool, tokens = name_from(event.agent), name_from(event.tool), event.tokens or Tokens()
+        is_tool = event.type == "tool_call"
+        if event.type == "task" or not agent or (is_tool and tool in ("", "delegate_to_agent")):
+            return None
+        return TraceEventRead(
+            event.type,
+            name_from(event.run_id) or DEFAULT_CONVERSATION,
+            name_from(event.task_id),
+            name_from(event.span_id),
+            name_from(event.parent_id),
+            agent,
+            event.start_ms,
+            event.end_ms,
+            int(event.turns) if event.type == "agent" else 1,
+            int(tokens.input_tokens),
+            int(tokens.output_tokens),
+            name_from(event.model),
+            event.tool_calls > 0,
+            tool,
+            event.is_error,
+            self._digester.tool(_text(event.input), _text(event.output), failed=event.is_error) if is_tool else None,
+        )
 
-    def _agent_ended(
-        self, event: Event, task: _Task, run: str, agent: str, used: tuple[int, int, int], now: float
-    ) -> tuple[list[Step], tuple[int, int, int]]:
+    def add(self, event: TraceEventRead, now: float) -> list[Step]:
+        if self._was_sent_before(event):
+            return []
+        place = _seconds(event.end_ms, now), SERVICE, event.run, event.agent, "", ""
+        if event.kind == "tool_call":
+            return [
+                ToolCall(*place, event.tool, event.duration if event.start_ms else 0.0, event.failed, event.content)
+            ]
+        key = event.run, event.task
+        task = self._tasks.get(key) or _Task(
+            BoundedMap(MAX_AGENTS_PER_TASK, self._count_eviction), BoundedMap(MAX_AGENTS_PER_TASK, self._count_eviction)
+        )
+        steps, used = self._agent_ended(event, task, now) if event.kind == "agent" else ([], _model_called(event, task))
+        self._tasks.put(key, task, 1 + len(task.ended) + len(task.reported))
+        calls, input_tokens, output_tokens = used
+        return (
+            [ModelCall(*place, event.model, input_tokens, output_tokens, calls=calls), *steps] if any(used) else steps
+        )
+
+    def _was_sent_before(self, event: TraceEventRead) -> bool:
+        """Without an id or a time, an event that is sent again looks like a new one, and counts."""
+        if not (event.span or event.end_ms):
+            return False
+        *said, content = astuple(event)
+        key = hash((*said, content and content.arguments))
+        seen = key in self._seen
+        self._seen.put(key, None)
+        return seen
+
+    def _agent_ended(self, event: TraceEventRead, task: _Task, now: float) -> tuple[list[Step], _Usage]:
         """Its delegations, and what it used that has not been counted yet."""
-        span, parent = name_from(event.span_id), name_from(event.parent_id)
-        new = _Ended(agent, span, parent, event.start_ms, event.end_ms, used[1], used[2], event.tool_calls > 0)
-        if (span or new.end_ms) and any(
-            (old.span, old.agent, old.start_ms, old.end_ms) == (span, agent, new.start_ms, new.end_ms)
-            for old in task.ended
-        ):
-            return [], (0, 0, 0)
-        related = task.ended if span or event.task_id else []
-        pairs = [(new, old) for old in related if not old.has_caller and new.called(old)]
-        self._remembered -= agent in task.reported
-        reported = task.reported.pop(agent, (0, 0, 0))
-        input_tokens = used[1] - reported[1] - sum(callee.input_tokens for _, callee in pairs)
-        output_tokens = used[2] - reported[2] - sum(callee.output_tokens for _, callee in pairs)
-        if callers := [old for old in related if old.called(new)]:
+        new, related = _Ended(event), task.ended.values() if event.span or event.task else ()
+        pairs = [(new, old) for old in related if not old.has_caller and event.called(old.event)]
+        reported = task.reported.discard(event.agent) or (0, 0, 0)
+        input_tokens = event.input_tokens - reported[1] - sum(callee.event.input_tokens for _, callee in pairs)
+        output_tokens = event.output_tokens - reported[2] - sum(callee.event.output_tokens for _, callee in pairs)
+        if callers := [old for old in related if old.event.called(event)]:
             # It was overtaken by its caller's event, whose total already held these tokens.
-            pairs.append((min(callers, key=lambda old: old.end_ms - old.start_ms), new))
+            pairs.append((min(callers, key=lambda old: old.event.duration), new))
             input_tokens = output_tokens = 0
-        steps: list[Step] = []
-        for caller, callee in pairs:
+        for _, callee in pairs:
             callee.has_caller = True
-            duration = max(callee.end_ms - callee.start_ms, 0) / 1000
-            steps.append(
-                Delegation(
-                    _seconds(callee.start_ms, now),
-                    SERVICE,
-                    run,
-                    caller.agent,
-                    target=callee.agent,
-                    call=True,
-                    duration=duration,
-                    stop_through=DEFAULT_CONVERSATION,
-                )
-            )
-        task.ended.append(new)
-        self._remembered += 1
-        if len(task.ended) > MAX_AGENTS_PER_TASK:
-            del task.ended[0]
-            self._remembered -= 1
-            self.evicted += 1
-        return steps, (max(used[0] - reported[0], 0), max(input_tokens, 0), max(output_tokens, 0))
+        self._arrivals += 1
+        task.ended.put(self._arrivals, new)
+        steps = [_delegation(caller.event, callee.event, now) for caller, callee in pairs]
+        return steps, (max(event.calls - reported[0], 0), max(input_tokens, 0), max(output_tokens, 0))
 
-    def _tool_call(self, event: Event, run: str, agent: str, now: float) -> list[Step]:
-        tool = name_from(event.tool)
-        if not tool or tool == "delegate_to_agent":
-            return []
-        content = self._digester.tool(_text(event.input), _text(event.output), failed=event.is_error)
-        duration = max(event.end_ms - event.start_ms, 0) / 1000 if event.start_ms else 0.0
-        return [
-            ToolCall(_seconds(event.end_ms, now), SERVICE, run, agent, "", "", tool, duration, event.is_error, content)
-        ]
+    def _count_eviction(self, _key: object, _value: object) -> None:
+        self.evicted += 1
 
-    def _task(self, run: str, task_id: str) -> _Task:
-        while self._remembered + len(self._tasks) > MAX_REMEMBERED_EVENTS:
-            oldest = self._tasks.popitem(last=False)[1]
-            self._remembered -= len(oldest.ended) + len(oldest.reported)
-            self.evicted += 1
-        task = self._tasks.setdefault((run, task_id), _Task())
-        self._tasks.move_to_end((run, task_id))
-        return task
+
+def _model_called(event: TraceEventRead, task: _Task) -> _Usage:
+    calls, input_tokens, output_tokens = task.reported.get(event.agent, (0, 0, 0))
+    task.reported.put(event.agent, (calls + 1, input_tokens + event.input_tokens, output_tokens + event.output_tokens))
+    return 1, event.input_tokens, event.output_tokens
+
+
+def _delegation(caller: TraceEventRead, callee: TraceEventRead, now: float) -> Step:
+    return Delegation(
+        _seconds(callee.start_ms, now),
+        SERVICE,
+        caller.run,
+        caller.agent,
+        target=callee.agent,
+        call=True,
+        duration=callee.duration,
+        stop_through=DEFAULT_CONVERSATION,
+    )
 
 
 def _seconds(milliseconds: float, otherwise: float) -> float:

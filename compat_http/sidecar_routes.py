@@ -1,6 +1,7 @@
 """/ingest and /trace, as AgentSonar's OMA client calls them."""
 
 import asyncio
+from collections.abc import Callable
 from time import time
 
 from aiohttp import web
@@ -8,7 +9,7 @@ from msgspec import ValidationError, convert
 
 from compat_http.backend import Backend
 from compat_http.breadcrumbs import breadcrumbs_of
-from compat_http.oma_trace import SERVICE, Event, TraceMapper
+from compat_http.oma_trace import SERVICE, TraceEvent, TraceEventRead, TraceMapper
 from compat_http.problem import conflict
 from compat_http.wire import name_from, read_object, refusal
 from engine.steps import DEFAULT_CONVERSATION, Delegation, clip
@@ -18,11 +19,13 @@ _UNKNOWN = "unknown trace type"
 
 
 class SidecarRoutes:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, traces: TraceMapper, submit: Callable[[TraceEventRead, float], None]) -> None:
+        """`submit` gives an event to `traces`, and its steps to the backend."""
         self.events_ingested = 0
         self.trace_events = 0
-        self.traces = TraceMapper()
         self._backend = backend
+        self._traces = traces
+        self._submit = submit
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/ingest", self.ingest), web.post("/trace", self.trace)]
@@ -43,11 +46,13 @@ class SidecarRoutes:
         if body.get("type") not in ("agent", "task", "llm_call", "tool_call"):
             raise refusal(web.HTTPBadRequest, _UNKNOWN, "type must be agent, task, llm_call or tool_call")
         try:
-            event = convert({key: value for key, value in body.items() if value is not None and key.isascii()}, Event)
+            event = convert(
+                {key: value for key, value in body.items() if value is not None and key.isascii()}, TraceEvent
+            )
         except (ValidationError, UnicodeError) as error:
             raise refusal(web.HTTPBadRequest, "invalid trace event", str(error)) from None
-        if steps := self.traces.steps(event, time()):
-            self._backend.consume(steps)
+        if read := self._traces.read(event):
+            self._submit(read, time())
         self.trace_events += 1
         return web.Response(status=204)
 

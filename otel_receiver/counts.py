@@ -26,6 +26,13 @@ class Counts(Struct):
     evicted: int = 0
     """Pieces of state that a cap pushed out before they expired."""
 
+    def reset(self) -> None:
+        """After a replay, so that a process counts only what it has received, and what it found waiting."""
+        waiting = self.waiting
+        for field in self.__struct_fields__:
+            setattr(self, field, 0)
+        self.received = self.waiting = waiting
+
     def count_eviction(self, _key: object, _value: object) -> None:
         """For a `BoundedMap`."""
         self.evicted += 1

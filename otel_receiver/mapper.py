@@ -6,8 +6,6 @@ same times give the same steps, which is how a restart gets its state back.
 
 from operator import attrgetter
 
-from msgspec import Struct
-
 from engine.steps import Step
 from otel_receiver.coding_agents.span_mapper import CodingSpanMapper
 from otel_receiver.coding_agents.span_reader import CodingSpanReader
@@ -15,34 +13,14 @@ from otel_receiver.coding_agents.subagents import Subagents
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch
+from otel_receiver.entries import LogsRead, OtlpEntry, Restarted, SpansRead
 from otel_receiver.logs.decode import LogGroup
 from otel_receiver.logs.mapper import MAX_EVENT_IDS, LogMapper
 from otel_receiver.logs.reader import LogReader
-from otel_receiver.observations.model import LogObservation, SpanObservation
-from otel_receiver.observations.twins import Twins
+from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, Twins
 from otel_receiver.observations.waiting import WaitQueue
 from otel_receiver.seen_ids import SeenIds
-from otel_receiver.spans import AttributeNames, SpanBatch, SpanMapper
-
-
-class _Entry(Struct, tag=True, array_like=True):
-    pass
-
-
-class SpansRead(_Entry):
-    general: SpanBatch
-    of_coding_agents: list[SpanObservation]
-
-
-class LogsRead(_Entry):
-    events: list[LogObservation]
-
-
-class TimePassed(_Entry):
-    """Something has waited long enough."""
-
-
-OtlpEntry = SpansRead | LogsRead | TimePassed
+from otel_receiver.spans import AttributeNames, SpanMapper
 
 
 class OtlpMapper:
@@ -57,6 +35,9 @@ class OtlpMapper:
         self._coding_spans = CodingSpanMapper(self._waiting, self._twins, subagents, coding_spans)
         self._log_reader = LogReader(coverage, instance_id, logs)
         self._logs = LogMapper(event_ids, self._waiting, self._twins, subagents, logs)
+        self._downtime = 0.0
+        self._clock = 0.0
+        """Stands still while the service is down, so that a restart changes neither a wait nor the order of steps."""
 
     def read_spans(self, batch: Batch, now: float) -> SpansRead:
         of_coding_agents, general = self._coding_span_reader.read(batch, now)
@@ -66,6 +47,10 @@ class OtlpMapper:
         return LogsRead(self._log_reader.read(groups, now))
 
     def add(self, entry: OtlpEntry, now: float) -> list[Step]:
+        if isinstance(entry, Restarted):
+            self._downtime = now - self._clock
+            return []
+        self._clock = now = now - self._downtime
         if isinstance(entry, LogsRead):
             return sorted(self._logs.add(entry.events, now) + self._waiting.advance(now), key=attrgetter("time"))
         if isinstance(entry, SpansRead):
@@ -78,6 +63,15 @@ class OtlpMapper:
     def flush(self) -> list[Step]:
         """Releases all that waits, at the end of the input."""
         return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush()
+
+    def is_waiting(self, now: float) -> bool:
+        """Whether anything falls due soon. Until it has, each tick is an entry, which shows when a crash came."""
+        soon = now - self._downtime + TWIN_WAIT_SECONDS
+        return self._spans.is_due(soon) or self._waiting.is_due(soon)
+
+    def reset_counts(self) -> None:
+        for counts in (self._spans.counts, self._coding_span_counts, self._log_counts):
+            counts.reset()
 
     def health(self) -> dict[str, int]:
         health = {}

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from secrets import token_hex
 from time import time
@@ -12,7 +11,6 @@ from msgspec import structs
 
 from engine.core import Engine
 from engine.inputs import Configure
-from engine.steps import Step
 from exporters.atomic import set_aside
 from exporters.live_logs import LiveLogs
 from exporters.reports import write_reports
@@ -23,10 +21,11 @@ from loopsight.runtime.pipeline import Pipeline
 from loopsight.runtime.prices import Pricer
 from loopsight.storage import checkpoint
 from loopsight.storage.disk import DiskHealth, LineFile
+from loopsight.storage.intake_journal import MAX_JOURNAL_BYTES, IntakeJournal
 from loopsight.storage.replay import Replay
 from loopsight.storage.restore import restore
 from loopsight.storage.run_folder import RunFolder
-from loopsight.storage.timeline import Header, Timeline, latest_steps
+from loopsight.storage.timeline import Header, Timeline
 from loopsight.storage.versions import FORMAT_VERSION, FormatError
 
 CHECKPOINT_SECONDS = 60.0
@@ -35,6 +34,7 @@ CHECKPOINT_BYTES = 32 << 20
 """Bounds the timeline that a restart replays."""
 ALERT_LOG_SHARE = 32
 """alerts.log, and the one before it, may each take this fraction of the disk cap."""
+JOURNAL_SHARE = 8
 
 _log = logging.getLogger(__name__)
 
@@ -44,11 +44,11 @@ class Run:
         self.disk = DiskHealth()
         self.session_id = token_hex(8)
         self.folder: RunFolder | None = None
+        self.journal: IntakeJournal | None = None
         self.last_entry = 0
         """The latest entry of the intake journal whose steps the restored run has."""
         self.watched: dict[str, tuple[int, int]] = {}
         self.earlier_coverage: list[dict[str, Any]] = []
-        self.recent_steps: Iterable[Step] = ()
         self._settings = settings
         self._timeline: Timeline | None = None
         self._alert_log: LineFile | None = None
@@ -78,10 +78,13 @@ class Run:
 
     def health(self) -> dict[str, int]:
         removed = self._timeline.parts_removed if self._timeline else 0
-        return {"disk_errors": self.disk.errors, "timeline_parts_removed": removed}
+        health = {"disk_errors": self.disk.errors, "timeline_parts_removed": removed}
+        return health | self.journal.health() if self.journal else health
 
     async def sync(self) -> None:
         """Bounds what a power loss can take."""
+        if self.journal:
+            await self.journal.sync()
         if self._timeline and self._alert_log:
             self._timeline.file.retry()
             self._alert_log.retry()
@@ -144,6 +147,8 @@ class Run:
         return True
 
     def close(self) -> None:
+        if self.journal:
+            self.journal.close()
         if self.folder and self._timeline and self._alert_log:
             self._timeline.file.close()
             self._alert_log.close()
@@ -178,7 +183,10 @@ class Run:
             self._configuration,
             structs.asdict(self._settings.reporting),
         )
-        self._timeline = Timeline(folder.path, header, self._cap - 2 * self._cap // ALERT_LOG_SHARE, self.disk, time())
+        journal_cap = min(MAX_JOURNAL_BYTES, self._cap // JOURNAL_SHARE) if resumable else 0
+        self.journal = IntakeJournal(folder.path, journal_cap, self.disk) if resumable else None
+        timeline_cap = self._cap - journal_cap - 2 * self._cap // ALERT_LOG_SHARE
+        self._timeline = Timeline(folder.path, header, timeline_cap, self.disk, time())
         self._alert_log = LineFile(folder.path / "alerts.log", self.disk)
         try:
             folder.publish(self._settings.output.keep_runs)
@@ -194,7 +202,6 @@ class Run:
             _log.warning("The start of the timeline was rotated away, so earlier incidents and stops are missing.")
         self._engine, self.session_id, self.last_entry = restored.engine, head.session_id, head.last_entry
         self.watched, self.earlier_coverage = head.watched, head.coverage
-        self.recent_steps = latest_steps(folder)
         self._configuration = self._configuration.with_changes_of(head.configuration)
         self._engine.apply(Configure(time(), self._configuration))
         _log.info("Carrying on with %s: %d conversations", folder.name, self._engine.views.open_count)

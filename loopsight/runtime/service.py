@@ -11,18 +11,19 @@ from secrets import token_hex
 from time import time
 from typing import Any
 
-from msgspec import structs, to_builtins
+from msgspec import to_builtins
 
 from compat_http.sidecar_routes import SidecarRoutes
+from engine.steps import Step
 from exporters.otel.exporter import OtelExporter
 from exporters.summary import summarize
 from exporters.summary_types import Summary
 from loopsight.config.settings import Settings, UsageError
 from loopsight.runtime.faults import Faults
+from loopsight.runtime.intake import Intake
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from otel_receiver.coverage import MAX_SERVICES
-from otel_receiver.receiver import Receiver
 
 TICK_SECONDS = 0.25
 SYNC_SECONDS = 1.0
@@ -47,10 +48,9 @@ class Service:
         _check_folders(settings.serving.watch if shared else ())
         self.run = run = Run(settings, self._pricer, self.faults, resumable=resumable)
         instance_id = token_hex(16)
-        self.receiver = Receiver(run.pipeline.consume, settings.tables.attributes, live=True, instance_id=instance_id)
-        self.receiver.remember(run.recent_steps)
-        run.recent_steps = ()
-        self.sidecar = SidecarRoutes(run.pipeline)
+        self._intake = intake = Intake(run, settings.tables.attributes, instance_id, self.faults)
+        self.receiver = intake.receiver
+        self.sidecar = SidecarRoutes(run.pipeline, intake.traces, intake.submit)
         self.otel = OtelExporter(
             run.views,
             settings.otel,
@@ -59,23 +59,12 @@ class Service:
             health=self.health,
             own_ports=set(ports.values()),
         )
-        self._watcher = None
-        if shared and settings.serving.watch:
-            from otel_receiver.files.watch import Watcher
-
-            coverage = self.receiver.coverage
-            self._watcher = Watcher(
-                settings.serving.watch, self.receiver.add_steps, coverage=coverage, positions=run.watched
-            )
         self._reported = -1
         if not settings.listening.disabled:
             self._add_exporters()
 
     def health(self) -> dict[str, int]:
-        health = self.receiver.health() | self.run.health()
-        health |= {"faults": self.faults.by_part.total(), "trace_events_evicted": self.sidecar.traces.evicted}
-        if self._watcher:
-            health |= {f"transcript_lines_{name}": n for name, n in structs.asdict(self._watcher.counts).items()}
+        health = self._intake.health() | self.run.health() | {"faults": self.faults.by_part.total()}
         for source in (*self.counts, *(exporter.health for exporter in self.run.pipeline.exporters)):
             health |= source()
         return health
@@ -98,6 +87,7 @@ class Service:
                 await exporter.start()
             if self.shared:
                 self._pricer.load()
+                self._intake.start(self.settings.serving.watch, time)
             chores = {self._tick: TICK_SECONDS, self._keep_safe: SYNC_SECONDS, _collect: FULL_COLLECTION_SECONDS}
             if self.shared:
                 chores[self._report_if_changed] = REPORT_SECONDS
@@ -137,9 +127,8 @@ class Service:
     async def _tick(self) -> None:
         with self.faults.isolating("receiver"):
             self.receiver.advance(time())
-        if self._watcher:
-            with self.faults.isolating("watch"):
-                self._watcher.poll(time())
+        with self.faults.isolating("watch"):
+            self._intake.poll_transcripts(time())
         self.run.pipeline.tick()
 
     async def _keep_safe(self) -> None:
@@ -148,7 +137,7 @@ class Service:
             await self._checkpoint()
 
     async def _checkpoint(self) -> None:
-        await self.run.checkpoint(self._watcher.positions if self._watcher else {}, self._coverage())
+        await self.run.checkpoint(self._intake.positions, self._coverage())
 
     async def _report_if_changed(self) -> None:
         if self._reported != self.run.recorded or self.run.disk.failing:
@@ -157,12 +146,13 @@ class Service:
 
     async def _finish(self) -> None:
         """Each part is done even if an earlier one fails."""
+        waiting_steps: list[Step] = []
         with self.faults.isolating("receiver"):
-            self.receiver.flush()
+            waiting_steps = self.receiver.mapper.flush()
         with self.faults.isolating("shutdown"):
             await self._checkpoint()
         with self.faults.isolating("engine"):
-            self.run.pipeline.finish()
+            self.run.pipeline.finish(waiting_steps)
         parts: list[Callable[[], Awaitable[None]]] = [self._final_report]
         parts += [partial(exporter.shutdown, EXPORT_DEADLINE) for exporter in self.run.pipeline.exporters]
         for outcome in await asyncio.gather(*(part() for part in parts), return_exceptions=True):

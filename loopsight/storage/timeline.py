@@ -12,14 +12,13 @@ from msgspec import DecodeError, Raw, Struct, convert, json
 
 from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
 from engine.step_checks import clip_and_check
-from engine.steps import MAX_TIME, Step
+from engine.steps import MAX_TIME
 from loopsight.storage.disk import DiskHealth, LineFile
 from loopsight.storage.stored_settings import configuration_of
 from loopsight.storage.versions import FormatError, check_version
 
 CURRENT = "timeline.jsonl"
 PARTS_PER_CAP = 8
-LATEST_BYTES = 16 << 20
 
 Position = tuple[int, int]
 """A part's number, and an offset in it."""
@@ -147,16 +146,6 @@ def parse_line(text: bytes) -> Header | Input | None:
     if not (0 <= record.now < MAX_TIME and all(map(clip_and_check, steps))):
         raise DamagedLine("a time, an id or a count is out of range")
     return record
-
-
-def latest_steps(folder: Path) -> list[Step]:
-    """Those that a sender may well send again after a restart."""
-    start, left = (0, 0), LATEST_BYTES
-    for number, path in reversed(parts(folder).items()):
-        if left > 0:
-            left -= path.stat().st_size
-            start = (number, max(-left, 0))
-    return [step for record in read(folder, start) if isinstance(record, Steps) for step in record.steps]
 
 
 def _with_configuration(fields: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,6 @@
 
 from otel_receiver.files.read import read_files
 from otel_receiver.files.records import InputError
-from otel_receiver.files.watch import Positions, Watcher
+from otel_receiver.files.watch import Watcher
 
-__all__ = ["InputError", "Positions", "Watcher", "read_files"]
+__all__ = ["InputError", "Watcher", "read_files"]

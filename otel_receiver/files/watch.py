@@ -11,10 +11,11 @@ from typing import BinaryIO
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
-from engine.steps import Consume, Step
+from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import DecodeError
+from otel_receiver.entries import Positions, TranscriptsRead
 from otel_receiver.files.formats import Format, format_of, source_of, transcript_readers
 from otel_receiver.files.threads import Source
 
@@ -25,15 +26,12 @@ ENTRIES_PER_POLL = 1000
 ACTIVE_FILES_PER_POLL = 200
 BYTES_PER_POLL = 1 << 20
 BACKLOG_BYTES = 8 << 20
-CONTEXT_BYTES = 256 << 10
-"""Read again after a restart, without counting, to pair calls and replies that the restart cut in two."""
+CONTEXT_BYTES = 1 << 20
+"""Read without counting before the place at which a file is taken up, to pair the calls that were open there."""
 MAX_LINE_BYTES = 32 << 20
 MAX_FILES = 100_000
 MAX_UNKNOWN_LINES = 100
 MARK_BYTES = 128
-
-Positions = dict[str, tuple[int, int]]
-"""For each active file: the bytes read, and a digest of the last few of them."""
 
 _log = logging.getLogger(__name__)
 
@@ -58,20 +56,14 @@ class _Followed(Struct, gc=False):
 class Watcher:
     """Files are known by their inode, so one that is renamed is read to its end and not again."""
 
-    def __init__(
-        self,
-        folders: Iterable[str | Path],
-        consume: Consume,
-        *,
-        coverage: Coverage | None = None,
-        positions: Positions | None = None,
-    ) -> None:
+    def __init__(self, folders: Iterable[str | Path], coverage: Coverage, positions: Positions) -> None:
+        """`positions` is how far the files had been counted before a restart."""
+        self.positions = dict(positions)
+        """Of the files that are active."""
         self._folders = [Path(folder).expanduser().absolute() for folder in folders]
         self.counts = Counts()
         """Of lines."""
-        self._consume = consume
-        self._coverage = coverage or Coverage()
-        self._saved = dict(positions or {})
+        self._coverage = coverage
         self._readers = transcript_readers(self.counts)
         self._files: dict[str, _Followed] = {}
         self._active: dict[str, float] = {}
@@ -81,20 +73,11 @@ class Watcher:
         self._next_scan = 0.0
         self._fresh_since = 0.0
 
-    @property
-    def positions(self) -> Positions:
-        files = ((key, self._files[key]) for key in self._active)
-        known = {
-            key: (file.offset, file.mark)
-            for key, file in files
-            if file.mark is not None and file.offset >= file.counted_until
-        }
-        return self._saved | known
-
-    def poll(self, now: float) -> None:
+    def poll(self, now: float) -> TranscriptsRead | None:
+        """None if no file has moved on."""
         self._fresh_since = self._fresh_since or now - FRESH_SECONDS
         self._scan_some(now)
-        steps: list[Step] = []
+        read = TranscriptsRead([], {})
         budget = BYTES_PER_POLL
         for key in list(islice(self._active, ACTIVE_FILES_PER_POLL)):
             if budget <= 0:
@@ -103,15 +86,15 @@ class Watcher:
             try:
                 if _stamp(Path(file.path).stat()) != file.stamp:
                     changed = now
-                    budget -= self._read(key, file, budget, steps)
+                    budget -= self._read(key, file, budget, read)
             except OSError:
                 pass  # Renamed, deleted or locked. The scan finds it again if it is still there.
             if now - changed < FRESH_SECONDS:
                 self._active[key] = changed
             else:
-                self._saved.pop(key, None)
-        if steps:
-            self._consume(sorted(steps, key=attrgetter("time")))
+                self.positions.pop(key, None)
+        read.steps.sort(key=attrgetter("time"))
+        return read if read.steps or read.positions else None
 
     def _scan_some(self, now: float) -> None:
         if self._scan is None:
@@ -124,7 +107,7 @@ class Watcher:
                 self._notice(path, now)
         if len(paths) < ENTRIES_PER_POLL:
             self._scan, self._next_scan = None, now + SCAN_SECONDS
-            self._saved = {key: position for key, position in self._saved.items() if key in self._active}
+            self.positions = {key: position for key, position in self.positions.items() if key in self._active}
             # A file that is renamed during a scan can be missed by it, so it has one more.
             for key in [key for key, file in self._files.items() if file.scan < self._scans - 1]:
                 del self._files[key]
@@ -161,13 +144,14 @@ class Watcher:
                 self._old_paths.add(hash(path))
             stale = status.st_mtime < (self._fresh_since if self._scans == 1 else now - FRESH_SECONDS)
             file = self._files[key] = _Followed(path, stale or hash(path) in self._old_paths)
-            if stale:
+            missed = key in self.positions and self.positions[key][0] < status.st_size
+            if stale and not missed:
                 file.offset, file.stamp = status.st_size, _stamp(status)
         file.path, file.scan = path, self._scans
         if _stamp(status) != file.stamp:
             self._active.setdefault(key, now)
 
-    def _read(self, key: str, file: _Followed, budget: int, steps: list[Step]) -> int:
+    def _read(self, key: str, file: _Followed, budget: int, read: TranscriptsRead) -> int:
         """Read whole lines until the budget is spent. Gives the bytes read."""
         with Path(file.path).open("rb") as stream:
             status = os.fstat(stream.fileno())
@@ -175,7 +159,7 @@ class Watcher:
                 return 0
             self._find_place(key, file, stream, status.st_size)
             stream.seek(file.offset)
-            spent = 0
+            spent, steps_before = 0, len(read.steps)
             while spent < budget:
                 line = stream.readline(MAX_LINE_BYTES) if file.unknown_lines < MAX_UNKNOWN_LINES else b""
                 spent += len(line)
@@ -183,31 +167,35 @@ class Watcher:
                     file.stamp = _stamp(status)
                     break
                 file.offset += len(line)
-                steps += self._steps(file, line)
+                read.steps += self._steps(file, line)
             file.mark = _mark(stream, file.offset)
+        # All that follows a position counts after a restart, so none may lie in the midst of what must not.
+        if len(read.steps) > steps_before or file.offset >= max(file.counted_until, file.history_until):
+            self.positions[key] = read.positions[key] = file.offset, file.mark
         return spent
 
     def _find_place(self, key: str, file: _Followed, stream: BinaryIO, size: int) -> None:
         if file.mark is not None and file.mark == _mark(stream, file.offset):
             return
         # This is the first read, or the file was truncated or rewritten.
-        woke = file.mark is None and 0 < file.offset < size
+        counted = self._counted_until(key, file, stream, size) if file.mark is None else None
         file.source, file.kind, file.unknown_lines = source_of(Path(file.path)), None, 0
-        file.history_until = size if file.old and not (woke and _starts_line(stream, file.offset)) else 0
-        file.counted_until = 0
-        saved, mark = self._saved.get(key, (0, None))
-        if file.mark is None and mark == _mark(stream, saved):
-            file.counted_until, start = saved, max(saved - CONTEXT_BYTES, size - BACKLOG_BYTES)
-        elif file.history_until:
-            start = size - BACKLOG_BYTES
-        else:
-            start = file.offset if woke else 0
+        file.counted_until = counted or 0
+        file.history_until = size if file.old and counted is None else 0
+        start = max(file.counted_until - CONTEXT_BYTES, file.history_until - BACKLOG_BYTES)
         file.offset = 0
         if start > 0:
             stream.seek(0)
             self._entry(file, stream.readline(CONTEXT_BYTES), report=False)
             stream.seek(start - 1)
             file.offset = start - 1 + len(stream.readline(MAX_LINE_BYTES))
+
+    def _counted_until(self, key: str, file: _Followed, stream: BinaryIO, size: int) -> int | None:
+        """Where a restart left the file, or else where it ended when it was passed over as stale."""
+        offset, mark = self.positions.get(key, (0, None))
+        if mark == _mark(stream, offset):
+            return offset
+        return file.offset if 0 < file.offset < size and _starts_line(stream, file.offset) else None
 
     def _steps(self, file: _Followed, line: bytes) -> list[Step]:
         counted = file.offset <= file.counted_until

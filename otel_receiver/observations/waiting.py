@@ -22,7 +22,6 @@ class WaitQueue:
         self._live = live
         self._heap: list[_Held] = []
         self._arrivals = 0
-        self._now = 0.0
 
     def hold(self, release: Release, time: float, until: float, counts: Counts) -> None:
         counts.waiting += 1
@@ -33,7 +32,6 @@ class WaitQueue:
         return bool(self._heap) and self._heap[0][0] < now
 
     def advance(self, now: float) -> list[Step]:
-        self._now = now
         due: list[_Held] = []
         while len(self._heap) > MAX_WAITING or (self.is_due(now) and len(due) < MAX_RELEASED_AT_ONCE):
             due.append(heappop(self._heap))
@@ -44,11 +42,6 @@ class WaitQueue:
     def flush(self) -> list[Step]:
         due, self._heap = self._heap, []
         return _released(due)
-
-    def restart_waits(self, now: float) -> None:
-        """Nothing could arrive while the service was down, so that time is not part of any wait."""
-        downtime, self._now = now - self._now, now
-        self._heap = sorted((held[0] + downtime, *held[1:]) for held in self._heap)
 
 
 def _released(due: list[_Held]) -> list[Step]:

@@ -25,6 +25,8 @@ from loopsight.config import configure
 from loopsight.config.settings import Reporting, UsageError
 from loopsight.runtime.analysis import Analysis
 from loopsight.runtime.faults import Faults
+from loopsight.runtime.intake import Intake
+from loopsight.runtime.journal_lanes import Entry
 from loopsight.runtime.pipeline import Pipeline
 from loopsight.runtime.prices import Pricer
 from loopsight.storage.snapshot import Snapshot
@@ -62,6 +64,11 @@ class _CheckedTimeline:
         msgspec.json.encode(record)
 
 
+class _CheckedJournal:
+    def append(self, lane, number, now, entry):
+        assert msgspec.msgpack.decode(msgspec.msgpack.encode(entry), type=Entry) == entry
+
+
 @contextmanager
 def _faults_raised():
     with patch.object(logging.root, "handlers", [_Raising()]), patch("os.fsync", lambda _: None):
@@ -74,8 +81,10 @@ def _service(configuration=None, names=None, pricer=_PRICER, *, live=True):
     engine, timeline = Engine(configuration), _CheckedTimeline()
     pipeline = Pipeline(engine, configuration, timeline, pricer, Faults())
     pipeline.exporters.append(LiveLogs(engine.views, "fuzz", timeline.note, str.encode))
-    receiver = Receiver(pipeline.consume, names or AttributeNames(), live=live)
-    service = SimpleNamespace(pipeline=pipeline, receiver=receiver, now=T0 + 9)
+    run = SimpleNamespace(pipeline=pipeline, journal=_CheckedJournal(), last_entry=0)
+    intake = Intake(run, names or AttributeNames(), "", Faults())
+    receiver = intake.receiver if live else Receiver(pipeline.consume, AttributeNames(), live=False)
+    service = SimpleNamespace(pipeline=pipeline, intake=intake, receiver=receiver, now=T0 + 9)
     with _faults_raised(), patch("loopsight.runtime.pipeline.time", lambda: service.now):
         yield service
         assert_balanced(service)
@@ -110,7 +119,8 @@ def _files(data, folder):
         on_line = Analysis(Configuration(seeds.JUMPY), _PRICER, Faults()).read_timeline_line
         read_files([folder / "s.jsonl"], service.receiver, on_line, lambda _: None, lambda *_: None)
     with _service() as service:
-        Watcher([folder], service.receiver.add_steps).poll(T0)
+        if read := Watcher([folder], service.receiver.coverage, {}).poll(T0):
+            service.intake.submit(read, T0)
 
 
 def _bodies(data, _):
@@ -123,15 +133,15 @@ def _bodies(data, _):
             with suppress(web.HTTPClientError):
                 await handler(SimpleNamespace(content=content, content_length=None, headers={}))
 
-    async def post_all(pipeline):
-        routes = [*SidecarRoutes(pipeline).routes(), *velocity_routes(pipeline)]
+    async def post_all(pipeline, intake):
+        routes = [*SidecarRoutes(pipeline, intake.traces, intake.submit).routes(), *velocity_routes(pipeline)]
         handlers = {route.path: route.handler for route in routes if route.method == "POST"}
         for line in data.splitlines():
             await post(handlers, line)
         await next(route.handler for route in routes if route.path == "/api/alerts/velocity")(None)
 
     with _service() as service, patch("compat_http.sidecar_routes.time", lambda: service.now):
-        asyncio.run(post_all(service.pipeline))
+        asyncio.run(post_all(service.pipeline, service.intake))
 
 
 def _stored(data, folder):

@@ -82,7 +82,8 @@ def test_files(tmp_path_factory, sample, data):
     with suppress(InputError):
         assert_sound(analyze(path))
     watched = Sink()
-    Watcher([path.parent], watched.steps.extend).poll(T0)
+    if read := Watcher([path.parent], watched.receiver.coverage, {}).poll(T0):
+        watched.steps += read.steps
     assert_sound(watched)
 
 

@@ -83,16 +83,6 @@ def test_a_span_waits_for_the_event_that_states_its_cost():
     assert [call.usd for call in sink.of(ModelCall)] == [0.25]
 
 
-def test_a_batch_that_is_sent_again_after_a_restart_counts_once():
-    before, after = Sink(), Sink()
-    before.send(EVENTS)
-    after.receiver.remember(before.steps)
-    after.send(EVENTS)
-    after.send(SPANS)
-    after.receiver.flush()
-    assert [type(step) for step in after.steps] == [RunEnd]
-
-
 def test_a_subagent_is_a_call_and_owns_its_work():
     sink = Sink()
     events = [

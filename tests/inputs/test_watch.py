@@ -3,7 +3,9 @@ import os
 import msgspec
 
 from engine.steps import ToolCall
-from otel_receiver.files import Positions, Watcher, watch
+from otel_receiver.coverage import Coverage
+from otel_receiver.entries import Positions
+from otel_receiver.files import Watcher, watch
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
 from tests.service import run
 
@@ -11,14 +13,15 @@ from tests.service import run
 class Watched(Sink):
     def __init__(self, folder, positions=None):
         super().__init__()
-        self.watcher = Watcher([folder], self.steps.extend, positions=positions)
+        self.watcher = Watcher([folder], Coverage(), positions or {})
         self.now = T0
 
     def poll(self, times=1):
         """The times of all tool calls so far."""
         for _ in range(times):
             self.now += 1
-            self.watcher.poll(self.now)
+            if read := self.watcher.poll(self.now):
+                self.steps += read.steps
         return [int(call.time - T0) for call in self.of(ToolCall)]
 
 
@@ -82,6 +85,33 @@ def test_a_restart_carries_on_in_the_middle_of_a_call(tmp_path):
     after = Watched(tmp_path, msgspec.json.decode(msgspec.json.encode(before.watcher.positions), type=Positions))
     assert after.poll() == [2, 3]
     assert after.usage()[0] == 1
+
+
+def test_a_restart_reads_all_that_a_followed_file_gained_however_long_it_took(tmp_path):
+    path, before = tmp_path / "s.jsonl", Watched(tmp_path)
+    write(path, laps(1))
+    before.poll()
+    write(path, laps(2), at=2)
+    after = Watched(tmp_path, before.watcher.positions)
+    after.now += 3600
+    assert after.poll() == [2]
+
+
+def test_a_restart_in_the_midst_of_history_does_not_count_the_rest_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "BYTES_PER_POLL", len(laps(-5000)))
+    write(tmp_path / "s.jsonl", laps(-5000, -4000, -3000, 1))
+    before = Watched(tmp_path)
+    assert before.poll(2) == []
+    assert Watched(tmp_path, before.watcher.positions).poll(5) == [1]
+
+
+def test_a_call_that_was_open_in_an_idle_file_gets_its_result(tmp_path):
+    call, result = claude_lap(-3000)
+    write(tmp_path / "s.jsonl", laps(-4000) + jsonl([call]), at=-3000)
+    watched = Watched(tmp_path)
+    assert watched.poll() == []
+    write(tmp_path / "s.jsonl", jsonl([result | {"timestamp": iso(2)}]))
+    assert watched.poll() == [2]
 
 
 def test_bad_lines_and_other_files_do_no_harm(tmp_path, caplog):

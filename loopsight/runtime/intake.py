@@ -1,0 +1,99 @@
+"""Takes what was read of each request through the journal, then its mapper, and on to the pipeline.
+
+The mappers are deterministic, so replaying the journal gives them back what they had paired, seen and held.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from compat_http.oma_trace import TraceEventRead, TraceMapper
+from engine.steps import Step
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.journal_lanes import Entry, JournalLanes
+from loopsight.runtime.run import Run
+from otel_receiver.entries import Positions, Restarted, SpansRead, TimePassed, TranscriptsRead
+from otel_receiver.receiver import Receiver
+from otel_receiver.spans import AttributeNames
+
+if TYPE_CHECKING:
+    from otel_receiver.files.watch import Watcher
+
+
+class Intake:
+    def __init__(self, run: Run, names: AttributeNames, instance_id: str, faults: Faults) -> None:
+        self.receiver = Receiver(run.pipeline.consume, names, live=True, instance_id=instance_id, submit=self.submit)
+        self.traces = TraceMapper()
+        self._run = run
+        self._faults = faults
+        self._lanes = JournalLanes()
+        self._number = 0
+        """Of the latest entry. Without a journal, entries have none."""
+        self._watcher: Watcher | None = None
+
+    @property
+    def positions(self) -> Positions:
+        return self._watcher.positions if self._watcher else {}
+
+    def start(self, watched_folders: Sequence[str], clock: Callable[[], float]) -> None:
+        """Before anything is submitted."""
+        positions = self._replay(clock)
+        if watched_folders:
+            from otel_receiver.files.watch import Watcher
+
+            self._watcher = Watcher(watched_folders, self.receiver.coverage, positions)
+
+    def submit(self, entry: Entry, now: float) -> None:
+        if not (journal := self._run.journal):
+            self._consume(self._map(entry, now))
+            return
+        for lane, part in self._lanes.split(entry):
+            self._number += 1
+            try:
+                journal.append(lane, self._number, now, part)
+            except Exception as error:  # noqa: BLE001 - an entry that cannot be stored is still judged
+                self._faults("journal", error)
+            self._consume(self._map(part, now))
+
+    def poll_transcripts(self, now: float) -> None:
+        if self._watcher and (read := self._watcher.poll(now)):
+            self.submit(read, now)
+
+    def health(self) -> dict[str, int]:
+        lines = structs.asdict(self._watcher.counts) if self._watcher else {}
+        health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted}
+        health["journal_trace_ids_evicted"] = self._lanes.evicted
+        return health | {f"transcript_lines_{name}": count for name, count in lines.items()}
+
+    def _replay(self, clock: Callable[[], float]) -> Positions:
+        run, positions = self._run, dict(self._run.watched)
+        for number, arrived, entry in run.journal.read(Entry) if run.journal else ():
+            self._number = number
+            if isinstance(entry, TranscriptsRead):
+                positions |= entry.positions
+            elif isinstance(entry, SpansRead):
+                self._lanes.note(entry)
+            with self._faults.isolating("journal"):
+                self._consume(self._map(entry, arrived))
+        if self._number < run.last_entry:
+            # A full disk or a power loss took the last entries, and the timeline has what they released.
+            self._number = run.last_entry - 1
+            self.submit(TimePassed(), clock())
+        if self._number:
+            self.submit(Restarted(), clock())
+        self.receiver.mapper.reset_counts()
+        self.traces.evicted = self._lanes.evicted = 0
+        return positions
+
+    def _map(self, entry: Entry, now: float) -> list[Step]:
+        if isinstance(entry, TranscriptsRead):
+            return entry.steps
+        if isinstance(entry, TraceEventRead):
+            return self.traces.add(entry, now)
+        return self.receiver.mapper.add(entry, now)
+
+    def _consume(self, steps: list[Step]) -> None:
+        """Unless the timeline has the steps of the current entry already."""
+        if steps and not 0 < self._number <= self._run.last_entry:
+            self._run.pipeline.consume(steps, self._number)
