@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 async def test_a_killed_service_carries_on_without_notifying_twice(inbox, tmp_path):
     stopped = tmp_path / "stopped"
     command = shlex.join(["sh", "-c", 'echo "$STOP_CONVERSATION_ID" >> "$0"', str(stopped)])
-    flags = ("--webhook-url", f"{inbox.url}/s3cret", "--stop-command", command)
+    flags = ("--webhook-url", f"{inbox.url}/s3cret", "--stop-command", command, "--resolve-after=3600")
     with running("serve", *flags, log_dir=tmp_path) as service:
         service.ring(["a", "b"], 5, sessionId="c1")
         state = service.run_dir / "notifications.json"

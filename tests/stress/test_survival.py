@@ -29,7 +29,7 @@ def test_a_full_disk_is_reported_stops_no_detection_and_passes(tmp_path):
     def limit_files(size):
         resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    with running("serve", "--prevent-cyclic-delegation", log_dir=tmp_path) as service:
+    with running("serve", "--prevent-cyclic-delegation", "--resolve-after=3600", log_dir=tmp_path) as service:
         service.ring("ab", 2, sessionId="before")
         limit_files(0)
         assert service.ring("xy", 15, sessionId="during")[-1] == 409
@@ -46,5 +46,5 @@ def test_a_full_disk_is_reported_stops_no_detection_and_passes(tmp_path):
         alerts = service.summary()["alerts"]
         assert {alert["conversation_id"] for alert in alerts} == {"before", "during"}
     (draft := service.run_dir / ".checkpoint.msgpack.1.tmp").touch()
-    with running("serve", log_dir=tmp_path) as restarted:
+    with running("serve", "--resolve-after=3600", log_dir=tmp_path) as restarted:
         assert (restarted.summary()["alerts"], draft.exists()) == (alerts, False)
