@@ -14,6 +14,8 @@ OPENINFERENCE = Dialect(
 OPERATION = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "llm.request.type")
 CREATE_AGENT = "create_agent"
 HANDOFF = "agent_handoff"
+RETURNING_MODES = ("return_to_caller", "call")
+PASS_CONTROL = "pass_control"
 REDACTED = "__REDACTED__"
 
 ROLES = {

@@ -7,8 +7,8 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 from engine.content import digest_name
 from otel_receiver.counts import Counts
+from otel_receiver.dialects.tool_names import agent_key, tool_name
 from otel_receiver.spans.records import SpanRecord
-from otel_receiver.spans.tool_names import agent_key, tool_name
 
 MAX_ANNOUNCED = 256
 _MAX_SCOPES = 16

@@ -7,13 +7,13 @@ from msgspec import Struct
 from engine.steps import Delegation, Return
 from otel_receiver.dialects import dialect_named
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER
+from otel_receiver.dialects.tool_names import tool_name
 from otel_receiver.spans.infer import waits
 from otel_receiver.spans.infer.context import Context
 from otel_receiver.spans.infer.conversations import Run
 from otel_receiver.spans.infer.open_calls import OpenCalls
 from otel_receiver.spans.infer.scheduler import Action
 from otel_receiver.spans.records import SpanRecord, Target
-from otel_receiver.spans.tool_names import tool_name
 from otel_receiver.spans.tree import MISSING, OVERLAP_SECONDS
 
 NAMELESS_REPEATS = 3
@@ -99,7 +99,7 @@ class Delegations(Struct, gc=False):
     def _through_tool(self, turn: SpanRecord, tool: SpanRecord) -> None:
         context = self._context
         source, missing = context.owners.find(tool)
-        if tool.id in context.statements.targets or (turn.role == MODEL and source == turn.agent):
+        if context.statements.target_of(tool) or (turn.role == MODEL and source == turn.agent):
             return
         if source or not self._await_name(missing, turn.agent, self.turn, turn):
             source = source or context.owners.in_control(tool)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from engine.bounded_map import BoundedMap
 from otel_receiver.counts import Counts
 from otel_receiver.dialects.model import TOOL, WRAPPER
+from otel_receiver.dialects.tool_names import agent_key, tool_name
 from otel_receiver.spans.records import SpanRecord
-from otel_receiver.spans.tool_names import agent_key, tool_name
 from otel_receiver.spans.tree import Tree
 
 MAX_NAMES = 20_000

@@ -13,10 +13,10 @@ from engine.bounded_map import BoundedMap
 from engine.steps import Delegation
 from otel_receiver.dialects import dialect_named
 from otel_receiver.dialects.model import MODEL, TOOL, WRAPPER
+from otel_receiver.dialects.tool_names import tool_name
 from otel_receiver.spans.infer import waits
 from otel_receiver.spans.infer.context import Context
 from otel_receiver.spans.records import SOME_TOOL, SpanRecord
-from otel_receiver.spans.tool_names import tool_name
 from otel_receiver.spans.tree import MISSING, OVERLAP_SECONDS
 
 DEPTH = 5

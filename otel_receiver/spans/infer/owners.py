@@ -24,7 +24,7 @@ class Owners(Struct, frozen=True, gc=False):
                 return "", ancestor
             if ancestor.role == AGENT:
                 return ancestor.agent, None
-            target = self._statements.targets.get(ancestor.id)
+            target = self._statements.target_of(ancestor)
             if target is not None and target.call:  # Some frameworks give the callee no span of its own.
                 return target.name, None
         return "", None

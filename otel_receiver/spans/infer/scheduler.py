@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from otel_receiver.counts import Counts
 from otel_receiver.spans.errors import log_error
-from otel_receiver.spans.infer.waits import Wait
+from otel_receiver.spans.infer.waits import Delay, UntilBatchEnds, UntilSpanArrives, Wait
 from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tree import Tree
 
@@ -59,15 +59,17 @@ class Scheduler:
             return False
         return True
 
-    def wait(self, reason: Wait, action: Action, span: SpanRecord, time: float) -> None:
+    def wait(self, reason: Delay | UntilBatchEnds, action: Action, span: SpanRecord, time: float) -> None:
         job = _Job(reason, action, span, time)
         self._counts.waiting += reason.holds_span
-        if reason.until == "delay":
+        if type(reason) is Delay:
             self._delay(job)
         elif self._live:
             self._after_batch.append(job)
 
-    def wait_for_span(self, reason: Wait, action: Action, span: SpanRecord, tree: Tree, awaited: str) -> bool:
+    def wait_for_span(
+        self, reason: UntilSpanArrives, action: Action, span: SpanRecord, tree: Tree, awaited: str
+    ) -> bool:
         """False if the awaited span can no longer come."""
         if tree.closed:
             return False

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from otel_receiver.counts import Counts
-from otel_receiver.dialects.model import TOOL, WRAPPER
+from otel_receiver.dialects.model import TOOL
+from otel_receiver.dialects.tool_names import agent_key
 from otel_receiver.spans.records import SpanRecord, Target
-from otel_receiver.spans.tool_names import agent_key
 from otel_receiver.spans.tree import OVERLAP_SECONDS, Tree
 
 MAX_STATEMENTS = 16_384
@@ -56,18 +56,21 @@ class Statements(Struct, gc=False):
     _counts: Counts
     handoffs: StatementList
     _calls: StatementList
-    targets: dict[str, Target] = {}
-    """By span, for those whose statement holds."""
+    _withdrawn: dict[str, None] = {}
+    """Spans whose target does not hold."""
     _late: dict[str, None] = {}
     _inferred: tuple[float, str] = (0.0, "")
     """The time and the target's `agent_key` of the latest inferred delegation."""
 
     def add(self, spans: Iterable[SpanRecord]) -> None:
         for span in spans:
-            if span.target is not None and span.role != WRAPPER:
+            if span.target is not None:
                 self._state(span, span.target)
             if span.is_turn and span.start < span.end <= self._inferred[0] + OVERLAP_SECONDS:
                 self._counts.late += 1
+
+    def target_of(self, span: SpanRecord) -> Target | None:
+        return None if span.id in self._withdrawn else span.target
 
     def note_inferred(self, turn: SpanRecord) -> None:
         self._inferred = max(self._inferred, (turn.start, agent_key(turn.agent)))
@@ -76,9 +79,10 @@ class Statements(Struct, gc=False):
         """Whether the order of turns had told of its handoff already."""
         return span.id in self._late
 
-    def withdraw(self, span: SpanRecord) -> None:
+    def withdraw(self, span: SpanRecord, target: Target) -> None:
         """For a tool that only sounded like a handoff."""
-        self.handoffs.take(self.targets.pop(span.id).name, span.start)
+        self._withdrawn[span.id] = None
+        self.handoffs.take(target.name, span.start)
 
     def answers_call(self, turn: SpanRecord, above: SpanRecord | None) -> bool:
         """Whether a turn is that of a stated call's callee. Its span may lie beside the call's, and even after it."""
@@ -87,7 +91,7 @@ class Statements(Struct, gc=False):
         return bool(call and (turn.start <= call.end or self._tree.place(call)[1] is above))
 
     def trim(self) -> None:
-        self.targets, self._late = self._tree.kept(self.targets), self._tree.kept(self._late)
+        self._withdrawn, self._late = self._tree.kept(self._withdrawn), self._tree.kept(self._late)
 
     def close(self) -> None:
         """Keep only what the conversation's next run can answer."""
@@ -95,11 +99,10 @@ class Statements(Struct, gc=False):
 
     def _state(self, span: SpanRecord, target: Target) -> None:
         holds_agent = span.role == TOOL and span.id in self._tree.turns
-        if holds_agent and not target.explicit:  # The agent inside says better than the tool's name whom it reached.
-            return
-        self.targets[span.id] = target
         key = agent_key(target.name)
-        if not target.call and self._inferred[0] >= span.start and self._inferred[1] == key:
+        if holds_agent and not target.explicit:  # The agent inside says better than the tool's name whom it reached.
+            self._withdrawn[span.id] = None
+        elif not target.call and self._inferred[0] >= span.start and self._inferred[1] == key:
             self._late[span.id] = None
             self._counts.late += 1
         elif not holds_agent:

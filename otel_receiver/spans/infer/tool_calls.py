@@ -4,15 +4,15 @@ from msgspec import Struct
 
 from engine.steps import ToolCall
 from otel_receiver.dialects import dialect_named
+from otel_receiver.dialects.model import TOOL
+from otel_receiver.dialects.tool_names import tool_name
 from otel_receiver.spans.infer.context import Context
 from otel_receiver.spans.records import SpanRecord
-from otel_receiver.spans.tool_names import tool_name
 
 
 class ToolCalls(Struct, gc=False):
     _context: Context
-    _taken_up: dict[str, str] = {}
-    """By span, its tool."""
+    _taken_up: dict[str, None] = {}
     _inner: dict[str, str] = {}
     """By span, the tool of one directly beneath it."""
     _handing_off: tuple[str, str] | None = None
@@ -25,7 +25,7 @@ class ToolCalls(Struct, gc=False):
 
     def emit(self, span: SpanRecord) -> None:
         context = self._context
-        self._taken_up[span.id] = span.tool
+        self._taken_up[span.id] = None
         if self._reaches_agent(span) or self._is_recorded_twice(span):
             return
         context.shared.emit(
@@ -65,6 +65,7 @@ class ToolCalls(Struct, gc=False):
             self._inner[span.parent] = span.tool
         if span.tool and self._inner.get(span.id) == span.tool:
             return True
-        if span.parent in self._context.statements.targets:
-            return self._context.tree.spans[span.parent].tool == span.tool
-        return self._taken_up.get(span.parent) == span.tool
+        outer = self._context.tree.spans.get(span.parent)
+        if outer is None or outer.role != TOOL or outer.tool != span.tool:
+            return False
+        return outer.id in self._taken_up or self._context.statements.target_of(outer) is not None

@@ -80,14 +80,14 @@ class TraceRules(Struct, frozen=True, gc=False):
             shared.named_scopes.add(spans if history.conversation else tree.spans.values())
             history.join(ids.outermost, ids.services, now)
 
-    def reason_to_wait(self, span: SpanRecord) -> waits.Wait | None:
+    def reason_to_wait(self, span: SpanRecord) -> waits.Delay | None:
         """Whether a span that is on its way could change what this one means."""
         context = self._context
         if not (context.ids.outermost or context.ids.used) and context.shared.named_scopes.has(span):
             return waits.FOR_CONVERSATION_ID
         if span.role == TOOL and self._user_turns.is_in_doubt():
             return waits.FOR_USER_TURN
-        if span.target is not None and span.id in context.statements.targets:
+        if span.target is not None and context.statements.target_of(span):
             return None if self._delegations.knows_both_agents(span, span.target) else waits.FOR_SOURCE_OR_TARGET
         if span.role == TOOL and self._tool_calls.may_hold_agent(span):
             return waits.FOR_AGENT_INSIDE_TOOL
@@ -98,11 +98,11 @@ class TraceRules(Struct, frozen=True, gc=False):
         if span.usage is not None:
             self._model_calls.emit(span, span.usage)
         context, target = self._context, span.target
-        if target is not None and span.id in context.statements.targets:
+        if target is not None and context.statements.target_of(span):
             if not target.guessed or context.shared.agents.spelled(span.service, target.name):
                 self._delegations.stated(target, span)
                 return
-            context.statements.withdraw(span)
+            context.statements.withdraw(span, target)
         if span.role == TOOL:
             self._tool_calls.emit(span)
         elif span.follows:

@@ -110,7 +110,7 @@ class ModelCalls(Struct, gc=False):
         """Tell the ancestors that `span` stands for more. Returns the part that none of them had counted."""
         for ancestor in self._context.tree.ancestors(span):
             role, id = ancestor.role, ancestor.id
-            if role == TOOL or (role == AGENT and not dialect_named(ancestor.dialect).totals_own_calls):
+            if role == TOOL:
                 break
             before = self._total(id) if id in self._own else None
             below = self._below.get(id)

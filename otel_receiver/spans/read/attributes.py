@@ -11,9 +11,9 @@ from otel_receiver.decode.model import Details, Plain, Value
 from otel_receiver.dialects.conventions import ANSWER_TOOLS, REDACTED
 from otel_receiver.dialects.messages import announced_tools, recover_usage
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
+from otel_receiver.dialects.tool_names import reads_as_name
 from otel_receiver.scalars import amount_of
 from otel_receiver.spans.read.shapes import Plan
-from otel_receiver.spans.tool_names import reads_as_name
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
 _SDK_ATTRIBUTE_LIMIT = 128

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 from engine.content import REMEMBERED_CALLS, Digester, digest_prompt
 from engine.steps import Content
 from otel_receiver.decode.model import Plain, Value
-from otel_receiver.dialects.conventions import HANDOFF, RUNS
+from otel_receiver.dialects.answered_calls import answered_calls
+from otel_receiver.dialects.arguments import without_call_id
+from otel_receiver.dialects.conventions import HANDOFF, PASS_CONTROL, RUNS
 from otel_receiver.dialects.messages import parsed, text_of, user_text
 from otel_receiver.dialects.model import AGENT, MODEL, Reading
 from otel_receiver.spans import phrases
 from otel_receiver.spans.read.attributes import has_failed, read_prompt
-from otel_receiver.spans.read.implied_calls import answered_calls
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan
 from otel_receiver.spans.records import ImpliedCall, Prompt, SpanRecord, Target
 
 _DIGITS = b"0123456789"
-_CALL_IDS = frozenset({"tool_call_id", "toolCallId", "tool_use_id"})
 
 
 class _Digester(Digester):
@@ -46,9 +46,9 @@ class Digests:
     ) -> tuple[Content | None, Content | None]:
         """Its content as a tool call, and as a call to an agent."""
         arguments, result, failed = reading.arguments, reading.result, reading.failed
-        if (arguments is None and result is None) or reading.operation == HANDOFF or reading.mode == "pass_control":
+        if (arguments is None and result is None) or reading.operation == HANDOFF or reading.mode == PASS_CONTROL:
             return None, None
-        arguments = _without_call_id(arguments)
+        arguments = without_call_id(arguments)
         if target is not None and (target.call or target.explicit):
             return None, self._digester.call(arguments, result, failed=failed)
         as_call = self._digester.call(arguments, result, failed=failed) if may_hold_agent else None
@@ -100,13 +100,3 @@ def _prompt_of(text: str) -> Prompt:
         return Prompt()
     shape = crc32(text.encode(errors="replace").translate(None, _DIGITS))
     return Prompt(digest_prompt(text), shape, phrases.sample(text))
-
-
-def _without_call_id(arguments: Plain) -> Plain:
-    """Some instrumentations record the call's id among its arguments, which would make every call new."""
-    if isinstance(arguments, str) and '"tool' not in arguments:
-        return arguments
-    values = parsed(arguments)
-    if isinstance(values, dict) and not _CALL_IDS.isdisjoint(values):
-        return {key: value for key, value in values.items() if key not in _CALL_IDS}
-    return arguments

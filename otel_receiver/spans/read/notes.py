@@ -17,7 +17,6 @@ class TraceNotes(Struct, gc=False):
     last_turn_start: float = -inf
     first_prompt_start: float = inf
     """Of a model call."""
-    has_root: bool = False
 
     def add(self, span: SpanRecord) -> None:
         if span.role == MODEL:
@@ -26,8 +25,6 @@ class TraceNotes(Struct, gc=False):
             self.tools.add_tool(span)
         if span.is_turn and span.start > self.last_turn_start:
             self.last_turn_start = span.start
-        if not span.parent:
-            self.has_root = True
 
     def add_prompt(self, span: SpanRecord) -> None:
         if span.prompt is not None and span.role == MODEL:

@@ -28,7 +28,8 @@ class SpanReader:
         self._counts = counts
         self._shapes = Shapes(names)
         self._digests = Digests()
-        self._notes: BoundedMap[str, TraceNotes] = BoundedMap(MAX_NOTED_TRACES, self._forget_notes)
+        self._notes: BoundedMap[str, TraceNotes] = BoundedMap(MAX_NOTED_TRACES, lambda _trace, _notes: None)
+        """A trace whose notes are evicted loses no step."""
         self._errors = 0
         self._last_read: SpanBatch | None = None
         # These three are for the batch that is being read. Its spans are known by their places in it.
@@ -64,14 +65,16 @@ class SpanReader:
             return
         service, scope, shapes = group.service, clip(group.scope), self._shapes.known
         plain = batch.plain.setdefault(service, {})
-        received = 0
+        received, last_keys, shape = 0, None, None
         for span in group.spans:
             trace, id, parent, keys, values, details = span
             received += 1
-            try:
-                shape = shapes[scope, keys]
-            except KeyError:
-                shape = self._shapes.learn(scope, keys)
+            if keys != last_keys:  # Like spans come in rows, and comparing keys is quicker than hashing them.
+                last_keys = keys
+                try:
+                    shape = shapes[scope, keys]
+                except KeyError:
+                    shape = self._shapes.learn(scope, keys)
             if not (0 < len(trace) <= MAX_ID_LENGTH and 0 < len(id) <= MAX_ID_LENGTH and len(parent) <= MAX_ID_LENGTH):
                 batch.dropped += 1
                 continue
@@ -167,9 +170,6 @@ class SpanReader:
         notes = self._notes.get(trace) or TraceNotes(trace, ToolEvidence(self._counts))
         self._noted[trace] = notes
         return self._notes.put(notes.trace, notes)
-
-    def _forget_notes(self, _: str, notes: TraceNotes) -> None:
-        self._counts.evicted += not notes.has_root
 
     def _report_error(self, batch: SpanBatch, dialect: str) -> None:
         batch.errors += 1

@@ -9,7 +9,7 @@ from engine.steps import clip
 from otel_receiver.decode.model import Plain
 from otel_receiver.dialects.conventions import ANSWER_TOOLS
 from otel_receiver.dialects.messages import parsed
-from otel_receiver.spans.tool_names import reads_as_name, tool_name
+from otel_receiver.dialects.tool_names import reads_as_name, tool_name
 
 _LAST_MESSAGES = 64
 
