@@ -86,6 +86,9 @@ def scopes_of(body: bytes) -> Iterator[tuple[Any, Any, Iterator[Span]]]:
     paired: Callable[[], Any] = cache(partial(_PairedRequest.FromString, body))
 
     def spans_of(scope_spans: Any, resource_index: int, scope_index: int) -> Iterator[Span]:
+        # Like spans come in rows. They share one tuple of keys, which the reader then need not look up again.
+        last_keys: list[str] = []
+        shared: tuple[str, ...] = ()
         # Slicing a repeated field is quicker than iterating over it.
         for index, span in enumerate(scope_spans.spans[:]):
             columns = span.attributes
@@ -93,7 +96,9 @@ def scopes_of(body: bytes) -> Iterator[tuple[Any, Any, Iterator[Span]]]:
             if len(keys) != len(values):  # An attribute lacks its key or value, so the columns do not line up.
                 pairs = paired().resource_spans[resource_index].scope_spans[scope_index].spans[index].attributes
                 keys, values = [pair.key for pair in pairs], [pair.value for pair in pairs]
-            yield span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex(), tuple(keys), values, span
+            if keys != last_keys:
+                last_keys, shared = keys, tuple(keys)
+            yield span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex(), shared, values, span
 
     for resource_index, resource_spans in enumerate(request.resource_spans):
         for scope_index, scope_spans in enumerate(resource_spans.scope_spans):

@@ -12,7 +12,7 @@ from otel_receiver.spans.tree import Outline, Tree, may_give_steps
 MAX_SPANS = 150_000
 """In all trees together. A tree itself weighs as much as `TREE_WEIGHT` spans."""
 TREE_WEIGHT = 5
-MAX_PLAIN_SPANS = 60_000
+MAX_PLAIN_SPANS = 50_000
 MAX_FORGOTTEN_IDS = 300_000
 RESEND_SECONDS = 600.0
 """Senders give up before then, so to forget the id of an older span is no loss."""
@@ -131,8 +131,8 @@ class Forest:
 
     def _evict_plain(self, _: str, held: tuple[str, PlainSpans]) -> None:
         """It is a loss only if agents may yet turn up, which is unlikely once the root has come."""
-        for parent, _end in reversed(held[1].values()):
-            if not parent.strip("0"):
+        for span in reversed(held[1].values()):
+            if not span.parent.strip("0"):
                 return
         self._counts.evicted += 1
 
@@ -142,6 +142,6 @@ class Forest:
 
 def _as_records(trace: str, service: str, spans: PlainSpans) -> list[SpanRecord]:
     return [
-        SpanRecord(trace, id, parent if parent.strip("0") else "", WRAPPER, service, end, end)
-        for id, (parent, end) in spans.items()
+        SpanRecord(trace, id, span.parent if span.parent.strip("0") else "", WRAPPER, service, span.end, span.end)
+        for id, span in spans.items()
     ]

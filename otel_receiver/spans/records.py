@@ -92,8 +92,15 @@ class SpanRecord(Record, frozen=True):
     """Only where the calls may have no spans of their own."""
 
 
-PlainSpans = dict[str, tuple[str, float]]
-"""Spans of one trace that are not about agents: by id, the parent's id and the end."""
+class PlainSpan(Record, frozen=True):
+    """A span that is not about agents. It matters only if it proves to lie around some that are."""
+
+    parent: str
+    end: float
+
+
+PlainSpans = dict[str, PlainSpan]
+"""Those of one trace, by id."""
 
 CoverageNote = tuple[str, str, str, bool, bool, bool]
 """A service, a dialect and a role; whether such a span named its agent, had its role's tokens or arguments, and

@@ -16,7 +16,7 @@ from otel_receiver.spans.read.digests import Digests, with_answer
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan, Shapes
 from otel_receiver.spans.read.targets import target_of
-from otel_receiver.spans.records import SOME_TOOL, CoverageNote, SpanBatch, SpanRecord, Usage
+from otel_receiver.spans.records import SOME_TOOL, CoverageNote, PlainSpan, SpanBatch, SpanRecord, Usage
 from otel_receiver.spans.tool_evidence import ToolEvidence
 
 MAX_NOTED_TRACES = 25_000
@@ -65,17 +65,17 @@ class SpanReader:
             return
         service, scope, shapes = group.service, clip(group.scope), self._shapes.known
         plain = batch.plain.setdefault(service, {})
-        received, last_keys, shape = 0, None, None
+        received, last_keys, shape, longest = 0, None, None, MAX_ID_LENGTH
         for span in group.spans:
             trace, id, parent, keys, values, details = span
             received += 1
-            if keys != last_keys:  # Like spans come in rows, and comparing keys is quicker than hashing them.
+            if keys is not last_keys:
                 last_keys = keys
                 try:
                     shape = shapes[scope, keys]
                 except KeyError:
                     shape = self._shapes.learn(scope, keys)
-            if not (0 < len(trace) <= MAX_ID_LENGTH and 0 < len(id) <= MAX_ID_LENGTH and len(parent) <= MAX_ID_LENGTH):
+            if not trace or not id or len(trace) > longest or len(id) > longest or len(parent) > longest:
                 batch.dropped += 1
                 continue
             nanoseconds = details.end_time_unix_nano
@@ -83,11 +83,11 @@ class SpanReader:
             if shape is None:
                 others = plain.get(trace)
                 if others is None:
-                    plain[trace] = {id: (parent, end)}
+                    plain[trace] = {id: PlainSpan(parent, end)}
                 elif id in others:
                     batch.repeated += 1
                 else:
-                    others[id] = parent, end
+                    others[id] = PlainSpan(parent, end)
                 continue
             began = details.start_time_unix_nano
             start = began / 1e9 if began and nanoseconds and 0 < began <= nanoseconds < _MAX_NANOSECONDS else end
