@@ -12,6 +12,11 @@ from otel_receiver.decode import decode_traces
 from otel_receiver.spans import AttributeNames, SpanMapper
 
 CAPTURES = Path(__file__).parents[1] / "data" / "captures"
+NAMES = sorted(
+    f"{path.parent.name}/{path.name.removesuffix('.jsonl.gz')}"
+    for path in CAPTURES.glob("*/*.jsonl.gz")
+    if path.parent.name != "oma-http"
+)
 EPOCH = 1_800_000_000
 _ids = itertools.count(1)
 _KINDS = {str: "stringValue", int: "intValue", float: "doubleValue", bool: "boolValue"}
@@ -86,10 +91,14 @@ class Driver:
         self.mapper = SpanMapper(AttributeNames(**names), self.coverage, live=live)
         self.now = 0.0
         self.steps = []
+        self.journal = []
 
     def post(self, *requests):
         body = {"resourceSpans": [resource for one in requests for resource in one["resourceSpans"]]}
-        records = self.mapper.read(decode_traces(json.dumps(body).encode(), "json"), self.now)
+        return self.add(self.mapper.read(decode_traces(json.dumps(body).encode(), "json"), self.now))
+
+    def add(self, records):
+        self.journal.append((self.now, records))
         self.steps += self.mapper.add(records, self.now)
         return self
 

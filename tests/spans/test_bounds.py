@@ -97,3 +97,19 @@ def test_a_fault_in_one_dialect_costs_only_its_spans(monkeypatch, caplog):
     driver = Driver().post(request([chat(0, 1)], crewai.CREWAI.scopes[0]), request([chat(0, 1)]))
     assert (driver.totals["llm_calls"], driver.mapper.counts.dropped, driver.mapper.counts.errors) == (1, 1, 1)
     assert "crewai" in caplog.text
+
+
+def test_spans_that_were_cut_from_an_endless_trace_stay_duplicates(monkeypatch):
+    monkeypatch.setattr(tree, "KEPT_SPANS", 10)
+    root = span("job", 0, 999)
+    calls = [chat(number, number + 1, parent=root) for number in range(30)]
+    driver = Driver().send(*calls).send(*calls)
+    assert (driver.totals["llm_calls"], driver.mapper.counts.evicted) == (30, 20)
+
+
+def test_plain_spans_are_a_loss_only_if_their_trace_has_not_ended(monkeypatch):
+    monkeypatch.setattr(forest, "MAX_PLAIN_SPANS", 20)
+    driver = Driver().send(*(span("GET", 0, 1) for _ in range(100)))
+    assert driver.mapper.counts.evicted == 0
+    driver.send(*(span("SELECT", 0, 1, parent=span("GET", 0, 1)) for _ in range(100)))
+    assert driver.mapper.counts.evicted == 90

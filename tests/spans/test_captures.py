@@ -6,13 +6,7 @@ from collections import Counter
 import pytest
 
 from engine.steps import Delegation, Return, ToolCall, UserTurn, known_at
-from tests.spans.driver import CAPTURES, Driver, capture, end_of
-
-NAMES = sorted(
-    f"{path.parent.name}/{path.name.removesuffix('.jsonl.gz')}"
-    for path in CAPTURES.glob("*/*.jsonl.gz")
-    if path.parent.name != "oma-http"
-)
+from tests.spans.driver import NAMES, Driver, capture, end_of
 
 
 def assert_true(driver, truth):

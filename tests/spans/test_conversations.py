@@ -10,8 +10,8 @@ ID = "gen_ai.conversation.id"
 ANSWER = "The draft still lacks figures for the northern region, so please revise it."
 
 
-def turn(name, start, prompt=None, answer="Done.", **fields):
-    values = {ID: "c", "gen_ai.output.messages": message("assistant", answer)}
+def turn(name, start, prompt=None, answer="Done.", conversation="c", **fields):
+    values = {ID: conversation, "gen_ai.output.messages": message("assistant", answer)}
     if prompt:
         values["gen_ai.input.messages"] = message("user", prompt)
     return agent(name, start, start + 1, values, **fields)
@@ -129,3 +129,38 @@ def test_in_a_backlog_of_a_chat_each_tool_call_comes_after_its_turn():
         driver.send(tool("lookup", start + 0.2, start + 0.4, parent=one), one)
     kinds = [type(step) for step in driver.wait().steps if isinstance(step, UserTurn | ToolCall)]
     assert kinds[-4:] == [UserTurn, ToolCall, UserTurn, ToolCall]
+
+
+def relay(conversation):
+    """Three services, each with one agent that is given the previous one's answer."""
+    driver = Driver()
+    for start, name in enumerate("abc"):
+        driver.send(turn(name, start, ANSWER, ANSWER, conversation), service=name).wait()
+    return driver
+
+
+def test_services_that_each_use_a_common_id_are_not_lined_up():
+    driver = relay("1")
+    assert not driver.edges
+    assert [(step.service, step.conversation) for step in driver.of(UserTurn)] == [("a", "1"), ("b", "1"), ("c", "1")]
+
+
+def test_services_that_share_a_plainly_unique_id_are_lined_up():
+    driver = relay("3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c")
+    assert (driver.edges, len(driver.of(UserTurn))) == ({("a", "b", "handoff"): 1, ("b", "c", "handoff"): 1}, 1)
+
+
+@pytest.mark.parametrize("service", ["front", "back"])
+def test_a_trace_that_two_services_share_is_a_run_of_both(service):
+    root = span("request", 0, 2)
+    driver = Driver().send(turn("a", 0, parent=root), service="front").send(turn("b", 1, parent=root), service="back")
+    driver.send(root, service="front").wait().send(turn("c", 2), service=service).wait()
+    assert driver.edges == {("a", "b", "handoff"): 1, ("b", "c", "handoff"): 1}
+
+
+def test_a_span_waits_for_a_conversation_id_only_in_a_scope_whose_traces_get_one():
+    running = agent("a", 0, 9, {ID: "c"})
+    driver = Driver().send(chat(1, 2, parent=running), scope="client").send(running, scope="framework").wait()
+    for scope, at_once in (("client", 0), ("batch-job", 1)):
+        before = len(driver.steps)
+        assert len(driver.send(chat(10, 11), scope=scope).steps) - before == at_once

@@ -32,7 +32,7 @@ def only_span(body, encoding):
 
 def mapped(body):
     driver = Driver()
-    driver.steps += driver.mapper.add(driver.mapper.read(decode_traces(body, "protobuf"), 0.0), 0.0)
+    driver.add(driver.mapper.read(decode_traces(body, "protobuf"), 0.0))
     return driver.flush()
 
 

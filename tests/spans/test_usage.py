@@ -118,3 +118,54 @@ def test_a_tool_span_that_comes_after_the_prompt_with_its_result_is_not_a_second
     root, prompt = span("job", 0, 9), {"gen_ai.input.messages": json.dumps(tool_exchange("lookup"))}
     driver = Driver().send(chat(3, 4, prompt, parent=root)).wait(1).send(tool("lookup", 1, 2, parent=root))
     assert driver.wait().tools == {"lookup": 1}
+
+
+HOSTED = {"gen_ai.usage.input_tokens": 5000, "gen_ai.usage.output_tokens": 50}
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_hosted_agents_usage_counts_although_its_service_has_model_spans(live):
+    driver = Driver(live=live).send(chat(1, 2)).send(agent("hosted", 0, 9, HOSTED)).flush()
+    assert driver.totals == {"llm_calls": 2, "input_tokens": 5100, "output_tokens": 60}
+
+
+def test_a_hosted_agents_usage_counts_between_the_model_calls_of_its_own_trace():
+    root = span("job", 0, 9)
+    driver = Driver().send(chat(0, 1, parent=root), agent("hosted", 1, 5, HOSTED, parent=root), chat(5, 6, parent=root))
+    assert driver.flush().totals["input_tokens"] == 5200
+
+
+def test_an_agents_usage_repeats_a_model_clients_span_that_lies_beside_it():
+    root = span("job", 0, 9)
+    driver = Driver().send(chat(2, 3, parent=root), scope="client").send(agent("a", 1, 5, HOSTED, parent=root))
+    assert driver.flush().totals["input_tokens"] == 100
+
+
+def test_model_spans_that_come_long_after_their_agents_total_add_only_what_exceeds_it():
+    owner = agent("a", 0, 9, {"gen_ai.usage.input_tokens": 200, "gen_ai.usage.output_tokens": 20})
+    driver = Driver().send(owner).wait(60).send(chat(1, 2, parent=owner), chat(3, 4, parent=owner))
+    assert driver.flush().totals == {"llm_calls": 2, "input_tokens": 200, "output_tokens": 20}
+
+
+PROMPT_WITH_RESULT = {"gen_ai.input.messages": json.dumps(tool_exchange("lookup"))}
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_tool_spans_in_another_trace_of_the_service_hide_no_call_that_only_a_prompt_shows(live):
+    driver = Driver(live=live).send(tool("lookup", 0, 1)).send(chat(3, 4, PROMPT_WITH_RESULT))
+    assert driver.flush().tools == {"lookup": 2}
+
+
+@pytest.mark.parametrize(("tool_start", "tools"), [(0, {"other": 1, "lookup": 1}), (4, {"other": 1})])
+def test_another_scopes_tool_spans_stand_for_a_clients_calls_only_if_they_ran_among_them(tool_start, tools):
+    root = span("job", 0, 9)
+    driver = Driver().send(chat(2, 3, parent=root), chat(6, 7, PROMPT_WITH_RESULT, parent=root), scope="client")
+    driver.send(tool("other", tool_start, tool_start + 1, parent=root), scope="framework")
+    assert driver.flush().tools == tools
+
+
+def test_a_tool_span_that_is_a_trace_of_its_own_is_not_counted_again_from_its_conversations_next_prompt():
+    named = {"gen_ai.conversation.id": "c"}
+    assert Driver().send(tool("lookup", 1, 2, named), chat(3, 4, PROMPT_WITH_RESULT | named)).flush().tools == {
+        "lookup": 1
+    }

@@ -71,10 +71,12 @@ class Digests:
         )
         if not (may_be_first or may_imply or may_be_called):
             return span
-        prompt = read_prompt(reading, plan, values)
+        prompt, text = read_prompt(reading, plan, values), ""
+        if may_be_first or may_be_called:
+            prompt = parsed(prompt)
+            text = user_text(prompt)
         if may_imply and (implied := self._implied_calls(prompt)):
             span = replace(span, implied=implied)
-        text = user_text(prompt) if may_be_first or may_be_called else ""
         if may_be_first and prompt and (text or from_model):
             span = replace(span, prompt=_prompt_of(text))
             notes.add_prompt(span)
