@@ -73,6 +73,7 @@ class BoundedMap(dict[K, V]):
                 else:
                     self.discard(key)
                     self._on_evict(key, value)
+        self[newest] = self.pop(newest)
 
 
 def make_room(table: dict[K, V], capacity: int, worth: Callable[[V], Any] | None = None) -> dict[K, V]:

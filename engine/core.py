@@ -14,13 +14,13 @@ from engine.rules import RuleBook
 from engine.state.conversation import Conversation
 from engine.state.ledger import Ledger
 from engine.state.store import Store
-from engine.steps import DEFAULT_CONVERSATION, Step
+from engine.steps import DEFAULT_CONVERSATION
 from engine.views import Views
 
 __all__ = ["Engine", "OnFault"]
 
-RESIZE_EVERY = 16
-FIRST_RESIZES = (2, 5, 10)
+RESIZE_EVERY = 64
+FIRST_RESIZES = frozenset((2, 5, 10, 16, 32, 48))
 WORK_PER_TICK = 2000
 
 
@@ -35,13 +35,17 @@ class Engine:
         self._rules = rules = RuleBook()
         self.ledger = ledger = Ledger(configuration.limits, lambda routes: self.groups.forget_routes(routes))
         self.store = store = Store(ledger)
+        self._timers = store.timers
         trips: dict[str, Trip] = {}
         incidents = Incidents(store, ledger, trips, lambda key: self.breaker.lift(key))
-        self._lifecycle = Lifecycle(incidents, store.timers, ledger, trips, rules)
-        self.breaker: Breaker = Breaker(store, incidents, self._lifecycle, trips)
-        self.groups: GroupDetectors = GroupDetectors(store, ledger, incidents, self.breaker, rules)
+        self._lifecycle = lifecycle = Lifecycle(
+            incidents, store.timers, ledger, rules, trips, lambda *found: self.breaker.consider(*found)
+        )
+        self.breaker: Breaker = Breaker(store, incidents, lifecycle, trips)
+        self.groups: GroupDetectors = GroupDetectors(store, ledger, incidents, lifecycle, self.breaker, rules)
         detectors = [kind(store.timers, ledger, rules) for kind in DETECTORS]
-        self._dispatcher = Dispatcher(detectors, self.groups, ledger, incidents, self.breaker, on_fault)
+        self._dispatcher = Dispatcher(detectors, self.groups, ledger, incidents, lifecycle, self.breaker, on_fault)
+        self._handlers = self._dispatcher.handlers
         self._on_fault = on_fault
         self.views = Views(store, ledger, self.breaker, rules)
         self._configure(configuration)
@@ -49,43 +53,13 @@ class Engine:
     def apply(self, input: Input) -> bool:
         """Returns whether anything may have changed, which is when a replay needs this input."""
         # What is due comes first, so that a replay under other settings needs no ticks but the recorded ones.
-        woke = input.now >= self.store.timers.next and self._wake(input.now)
-        if type(input) is Steps:
-            self._observe(input.steps, input.now)
-            return True
-        match input:
-            case Tick():
-                idle_since = input.now - self._rules.general.forget_after
-                expired = input.expire and self.store.expire(idle_since, WORK_PER_TICK)
-                return self.groups.advance(input.now) or expired or woke
-            case Stop(id=None):
-                self.breaker.pause(input.stopped, input.now)
-            case Stop(id=str(id)):
-                (self._stop if input.stopped else self._resume)(id, input.service, input.now)
-            case Configure():
-                self._configure(input.configuration)
-            case Finish():
-                self._observe(input.steps, input.now)
-                self._finish(input.now)
-        return True
-
-    def take_changes(self) -> Sequence[Change]:
-        changes = self._lifecycle.changes
-        if not changes:
-            return ()
-        self._lifecycle.changes = []
-        return changes
-
-    def _configure(self, configuration: Configuration) -> None:
-        general = configuration.rules.changed(configuration.changed)
-        self._rules.replace(general, configuration.services, configuration.agents)
-        self.ledger.limits = configuration.limits
-        self.store.open.capacity = configuration.limits.conversation_memory_mb << 20
-
-    def _observe(self, steps: Sequence[Step], now: float) -> None:
-        store, book, breaker, handlers = self.store, self._rules, self.breaker, self._dispatcher.handlers
-        self.ledger.steps += len(steps)
-        for step in steps:
+        now = input.now
+        woke = now >= self._timers.next and self._wake(now)
+        if type(input) is not Steps:
+            return self._control(input, now) or woke
+        store, book, breaker = self.store, self._rules, self.breaker
+        self.ledger.steps += len(input.steps)
+        for step in input.steps:
             conversation = store.enter(step.conversation, step.service, step.trace, step.time, now)
             rules = book.general if book.uniform else book.of(step.service, step.agent)
             conversation.ended = False
@@ -95,7 +69,7 @@ class Engine:
             if conversation.time < step.time or conversation.time > now:
                 conversation.time = step.time if step.time < now else now
             try:
-                handlers[type(step)](step, conversation, now, rules)
+                self._handlers[type(step)](step, conversation, now, rules)
             except Exception as error:  # noqa: BLE001 - one step must not cost the others
                 self._on_fault("engine", error)
             if breaker.trips or breaker.paused:
@@ -103,9 +77,40 @@ class Engine:
             conversation.steps = count = conversation.steps + 1
             if not count % RESIZE_EVERY or (count < RESIZE_EVERY and count in FIRST_RESIZES):
                 store.resize(conversation)
+        return True
+
+    def take_changes(self) -> Sequence[Change]:
+        changes = self._lifecycle.changes
+        if not changes:
+            return ()
+        self._lifecycle.changes = []
+        return changes
+
+    def _control(self, input: Input, now: float) -> bool:
+        match input:
+            case Tick():
+                idle_since = now - self._rules.general.forget_after
+                expired = input.expire and self.store.expire(idle_since, WORK_PER_TICK)
+                return self.groups.advance(now) or expired
+            case Stop(id=None):
+                self.breaker.pause(input.stopped, now)
+            case Stop(id=str(id)):
+                (self._stop if input.stopped else self._resume)(id, input.service, now)
+            case Configure():
+                self._configure(input.configuration)
+            case Finish():
+                self.apply(Steps(now, input.steps))
+                self._finish(now)
+        return True
+
+    def _configure(self, configuration: Configuration) -> None:
+        general = configuration.rules.changed(configuration.changed)
+        self._rules.replace(general, configuration.services, configuration.agents)
+        self.ledger.limits = configuration.limits
+        self.store.set_capacity(configuration.limits.conversation_memory_mb << 20)
 
     def _wake(self, now: float) -> bool:
-        keys = self.store.timers.take_due(now, WORK_PER_TICK)
+        keys = self._timers.take_due(now, WORK_PER_TICK)
         for subject in filter(None, map(self.store.subjects.get, keys)):
             self.store.edit(subject)
             rules = self._rules.of(subject.service)

@@ -6,6 +6,7 @@ from typing import Any
 from engine import tracking
 from engine.alerting.breaker import Breaker
 from engine.alerting.incidents import Incidents
+from engine.alerting.lifecycle import Lifecycle
 from engine.detectors import explosion
 from engine.detectors.base import Detector
 from engine.detectors.cycle import Cycles
@@ -29,6 +30,7 @@ class Dispatcher:
         groups: GroupDetectors,
         ledger: Ledger,
         incidents: Incidents,
+        lifecycle: Lifecycle,
         breaker: Breaker,
         on_fault: OnFault,
     ) -> None:
@@ -50,7 +52,7 @@ class Dispatcher:
         self._ledger = ledger
         self._incidents = incidents
         self._breaker = breaker
-        self._report = breaker.report
+        self._report = lifecycle.report
         self._on_fault = on_fault
         self.handlers: dict[type, Callable[[Any, Conversation, float, Rules], None]] = {
             Delegation: self._delegation,
@@ -84,7 +86,8 @@ class Dispatcher:
         self._ledger.delegation(step, route, conversation)
         if step.stop_through:
             conversation.stop_through = step.stop_through
-        self._detect(self._on_delegation, step, conversation, now, rules)
+        if conversation.states:
+            self._detect(self._on_delegation, step, conversation, now, rules)
         ended = step.time + step.duration
         graph = None
         turn = conversation.turn
@@ -103,7 +106,7 @@ class Dispatcher:
         elif graph is None and conversation.progressed:
             graph = self._count_edge(step, conversation, turn, now, rules)
         cycles = graph.states.get(Cycles) if graph else None
-        if not (cycles and step.target in cycles.loop_of and step.agent in cycles.loop_of):
+        if cycles is None or step.target not in cycles.loop_of or step.agent not in cycles.loop_of:
             self._groups.on_open_edge(step, route, conversation, rules)
         if self._breaker.routes and route in self._breaker.routes:
             self._breaker.cover(conversation, self._breaker.routes[route])
@@ -133,7 +136,8 @@ class Dispatcher:
         return graph
 
     def _return(self, step: Return, conversation: Conversation, now: float, rules: Rules) -> None:
-        self._detect(self._on_delegation, step, conversation, now, rules)
+        if conversation.states:
+            self._detect(self._on_delegation, step, conversation, now, rules)
         self._detect(self._on_agent_call, step, conversation, now, rules)
         self._answer(step, conversation, now, rules)
 

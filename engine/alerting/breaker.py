@@ -1,6 +1,5 @@
 """Which conversations are to be refused, and why. A trip stays until it is resumed."""
 
-from collections.abc import Callable
 from copy import copy
 
 from msgspec import Struct
@@ -9,7 +8,7 @@ from engine.alerting.changes import Change, Trip
 from engine.alerting.incident import Alert, importance
 from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
-from engine.findings import CRITICAL, NOTICE, SEVERITY_NAMES, Finding, ring_edges
+from engine.findings import CRITICAL, SEVERITY_NAMES, ring_edges
 from engine.rules import Rules
 from engine.state.conversation import Conversation, Group, Subject
 from engine.state.ledger import RouteKey
@@ -17,8 +16,6 @@ from engine.state.store import Store
 from engine.steps import ModelCall, Step
 
 COMPLAIN_EVERY = 300.0
-
-Report = Callable[[Subject, Finding, float, Rules], None]
 
 
 class Verdict(Struct, frozen=True):
@@ -64,10 +61,15 @@ class Breaker:
             return self._store.subjects[subject.stopped_by]
         return self._proxy_owner(subject.id)
 
-    def report(self, subject: Subject, finding: Finding, now: float, rules: Rules) -> None:
-        """Pass a finding to the life cycle, and trip if the user asked for that."""
-        alert = self._lifecycle.report(subject, finding, now, rules)
-        if (rules.prevent_cyclic_delegation or rules.prevent) and alert and _trips(finding, rules):
+    def consider(self, subject: Subject, alert: Alert, now: float, rules: Rules) -> None:
+        """The alert has had a finding. Trips if the user asked for that."""
+        finding = alert.finding
+        if finding.tangle:
+            laps = rules.prevent_max_rotations or rules.critical_threshold
+            wanted = rules.prevents_cycles and finding.trigger.stuck and finding.count >= laps
+        else:
+            wanted = finding.severity == CRITICAL and finding.trigger.failure_class in rules.prevent
+        if wanted:
             self.trip(subject, alert, now, rules)
 
     def trip(self, subject: Subject, alert: Alert | None, now: float, rules: Rules) -> None:
@@ -177,10 +179,3 @@ def _routes_of(subject: Subject) -> list[RouteKey]:
         return []
     paths = [alert.finding.agents for alert in subject.incidents[-1].alerts.values() if alert.finding.tangle]
     return [(subject.service, a, b) for path in paths for a, b in ring_edges(path)]
-
-
-def _trips(finding: Finding, rules: Rules) -> bool:
-    if finding.tangle:
-        laps = rules.prevent_max_rotations or rules.critical_threshold
-        return rules.prevents_cycles and finding.severity > NOTICE and finding.trigger.stuck and finding.count >= laps
-    return finding.severity == CRITICAL and finding.trigger.failure_class in rules.prevent

@@ -27,9 +27,7 @@ class Incidents:
         incident = subject.incidents[-1] if subject.incidents else None
         if incident is None or incident.ended:
             return None
-        if incident.stretch == subject.stretch.number and (incident.stuck_in == incident.stretch or not incident.level):
-            return incident
-        if subject.key in self._stopped:
+        if subject.key in self._stopped or (incident.stretch == subject.stretch.number and not incident.level):
             return incident
         if finding is None:
             return incident if incident.level else None

@@ -11,12 +11,13 @@
 Notices go the same way outside any incident, and are forgotten when they resolve.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 
 from engine.alerting.changes import Change, ChangeKind, Trip, states_of
 from engine.alerting.incident import Alert, Incident, importance
 from engine.alerting.incidents import Incidents
+from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import CRITICAL, NOTICE, Finding
 from engine.rules import RuleBook, Rules
 from engine.state.conversation import Conversation, Subject
@@ -30,11 +31,21 @@ REPEAT_AFTER = 30
 PACES_TO_RESOLVE = 3
 MAX_PATIENCE = 3 * 3600.0
 
+_PER_EDGE = frozenset(name for name, each in FAILURE_CLASSES.items() if each.per_edge)
+_COUNTED = frozenset(name for name, each in FAILURE_CLASSES.items() if each.counts_repeats)
+
 
 class Lifecycle:
     def __init__(
-        self, incidents: Incidents, timers: Timers, ledger: Ledger, trips: Mapping[str, Trip], rules: RuleBook
+        self,
+        incidents: Incidents,
+        timers: Timers,
+        ledger: Ledger,
+        rules: RuleBook,
+        trips: Mapping[str, Trip],
+        consider_trip: Callable[[Subject, Alert, float, Rules], None],
     ) -> None:
+        self._consider_trip = consider_trip
         self.changes: list[Change] = []
         self._incidents = incidents
         self._timers = timers
@@ -42,40 +53,42 @@ class Lifecycle:
         self._trips = trips
         self._rules = rules
 
-    def report(self, subject: Subject, finding: Finding, now: float, rules: Rules) -> Alert | None:
-        incident = None if finding.severity == NOTICE else self.incident_for(subject, finding, now, rules)
-        table = incident.alerts if incident else subject.notices
+    def report(self, subject: Subject, finding: Finding, now: float, rules: Rules) -> None:
+        severity, stretch = finding.severity, subject.stretch.number
+        incident: Incident | None = None
+        if severity == NOTICE:
+            table = subject.notices
+        else:
+            incident = subject.incidents[-1] if subject.incidents else None
+            if incident is None or incident.stuck_in != stretch:
+                incident = self.incident_for(subject, finding, now, rules)
+            table = incident.alerts
         alert = table.get(finding.key)
         kind: ChangeKind | None = None
         if alert is None:
-            on_edge = len(table) >= MAX_ALERTS_ON_EDGES and finding.failure_class.per_edge and finding.key[1:]
-            if on_edge or len(table) >= MAX_ALERTS:
+            if len(table) >= (MAX_ALERTS_ON_EDGES if finding.key[0] in _PER_EDGE and finding.key[1:] else MAX_ALERTS):
                 self._ledger.count_eviction("alerts")
-                return None
-            alert = table[finding.key] = Alert(finding, finding.severity, 0, now, now, finding.count)
+                return
+            alert = table[finding.key] = Alert(finding, severity, 0, now, now, finding.count)
             kind = "fired"
+        elif severity == alert.level:
+            if finding.key[0] in _COUNTED and finding.count >= 2 * alert.announced_count and _has_grown(alert, finding):
+                kind = "repeated"
         elif not alert.level:
-            too_early = alert.stretch == subject.stretch.number
-            alert.regression, alert.patience = True, PACES_TO_RESOLVE * (now - alert.detected) if too_early else 0.0
-            kind = "fired"
-        elif finding.severity > alert.level:
+            alert.patience = PACES_TO_RESOLVE * (now - alert.detected) if alert.stretch == stretch else 0.0
+            alert.regression, kind = True, "fired"
+        elif severity > alert.level:
             kind = "escalated"
-        elif finding.severity < alert.level and finding.trigger.name != alert.finding.trigger.name:
+        elif finding.trigger.name != alert.finding.trigger.name:
             # A milder sign of the same failure keeps the alert open, but does not replace its cause.
             finding = alert.finding
-        elif (
-            finding.count >= 2 * alert.announced_count
-            and finding.count >= alert.announced_count + REPEAT_AFTER
-            and finding.severity == CRITICAL
-            and finding.failure_class.counts_repeats
-        ):
-            kind = "repeated"
         alert.finding, alert.detected = finding, now
-        if alert.stretch != subject.stretch.number or kind:
+        if kind or alert.stretch != stretch:
             self._locate(alert, subject, incident)
-        if kind:
-            self._announce(kind, alert, subject, incident, now, rules)
-        return alert
+            if kind:
+                self._announce(kind, alert, subject, incident, now, rules)
+        if severity > NOTICE and (rules.prevent or rules.prevent_cyclic_delegation):
+            self._consider_trip(subject, alert, now, rules)
 
     def incident_for(self, subject: Subject, finding: Finding | None, now: float, rules: Rules) -> Incident:
         incident = self._incidents.current(subject, finding)
@@ -157,3 +170,7 @@ class Lifecycle:
         for alert in over[: MAX_ALERTS_ON_EDGES // 2]:
             del incident.alerts[alert.finding.key]
             self._ledger.count_eviction("alerts")
+
+
+def _has_grown(alert: Alert, finding: Finding) -> bool:
+    return finding.severity == CRITICAL and finding.count >= alert.announced_count + REPEAT_AFTER

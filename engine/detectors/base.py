@@ -26,7 +26,7 @@ class Detector:
         """The call has been judged for progress."""
 
     def on_delegation(self, step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
-        """Any handoff, call or return, before anything else is made of it."""
+        """Any handoff, call or return, but only while the conversation has a state that it could bring up to date."""
 
     def on_agent_call(self, step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
         """A call to another agent has begun or returned."""

@@ -88,13 +88,12 @@ class Cycle(Detector):
     def on_edge(self, edge: Edge, graph: Graph, conversation: Conversation, rules: Rules) -> Finding | None:
         count, ends = edge.count, edge.ends
         state: Cycles | None = graph.states.get(Cycles)
-        followed = state.busy.get(ends) if state else None
-        if state is None or followed is None:
+        if state is None or (followed := state.busy.get(ends)) is None:
             if count >= _warning_at(rules) or (state and 0 < state.busy_from <= count):
                 return self._now_busy(edge, graph, conversation, rules)
             return _first_lap(edge, graph, rules) if count == 1 else None
-        loop = state.loops[state.loop_of[ends[0]]] if followed else state.loop_around(ends)
-        if loop is None or count != loop.rotations + 1:
+        name = state.loop_of.get(ends[0])
+        if name is None or count != (loop := state.loops[name]).rotations + 1 or ends[1] not in loop.tangle:
             return None
         if followed:
             loop.behind -= 1

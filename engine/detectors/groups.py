@@ -8,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from engine.alerting.breaker import Breaker
 from engine.alerting.incidents import Incidents
+from engine.alerting.lifecycle import Lifecycle
 from engine.detectors import budget, velocity
 from engine.detectors.lockstep import MAX_CREDIT, Lockstep
 from engine.rules import RuleBook, Rules
@@ -27,11 +28,20 @@ class Fleet(Struct):
 
 
 class GroupDetectors:
-    def __init__(self, store: Store, ledger: Ledger, incidents: Incidents, breaker: Breaker, rules: RuleBook) -> None:
+    def __init__(
+        self,
+        store: Store,
+        ledger: Ledger,
+        incidents: Incidents,
+        lifecycle: Lifecycle,
+        breaker: Breaker,
+        rules: RuleBook,
+    ) -> None:
         self.state = Fleet()
         self._store = store
         self._ledger = ledger
         self._incidents = incidents
+        self._report = lifecycle.report
         self._breaker = breaker
         self._rules = rules
 
@@ -51,7 +61,7 @@ class GroupDetectors:
             service.account.usage.add(step)
             service.trace, service.span = step.trace, step.span
             if finding := budget.charge_service(step, service, rules):
-                self._breaker.report(service, finding, now, rules)
+                self._report(service, finding, now, rules)
             self._incidents.charge(service)
             if service.key in self._breaker.trips:
                 self._breaker.cover(conversation, service.key)
@@ -70,7 +80,7 @@ class GroupDetectors:
             found = (velocity.judge_tokens(tokens, (), None, rules), velocity.judge_cost(usd, (), None, rules))
             for finding in filter(None, found):
                 busy = True
-                self._breaker.report(self._store.enter_group(ALL_CONVERSATIONS, "", now), finding, now, rules)
+                self._report(self._store.enter_group(ALL_CONVERSATIONS, "", now), finding, now, rules)
         return busy
 
     def forget_routes(self, routes: Iterable[RouteKey]) -> None:
@@ -95,7 +105,7 @@ class GroupDetectors:
             if member := self._store.conversation(id, service):
                 _include(group, member, now)
         self._incidents.charge(group)
-        self._breaker.report(group, finding, now, rules)
+        self._report(group, finding, now, rules)
 
 
 def _include(group: Group, member: Conversation, now: float) -> None:

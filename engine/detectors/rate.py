@@ -55,9 +55,7 @@ class Rate(Detector):
     def on_edge(self, edge: Edge, graph: Graph, conversation: Conversation, rules: Rules) -> Finding | None:
         state: Rates = graph.states.get(Rates) or graph.state(Rates)
         ends = edge.ends
-        window = state.by_edge.get(ends)
-        if window is None:
-            window = state.by_edge[ends] = RateWindow()
+        window = state.by_edge.get(ends) or state.by_edge.setdefault(ends, RateWindow())
         rate, limit = window.add(graph.time, rules.window_size), rules.per_edge_limit
         if rate > limit:
             # An edge that has its own alert does not also run up the overall rate.

@@ -1,7 +1,7 @@
 """repetitive_delegation: one edge is used far more than is usual, or than the others are."""
 
 from engine.detectors.base import Detector
-from engine.findings import Finding, Trigger, grade
+from engine.findings import CRITICAL, WARNING, Finding, Trigger
 from engine.rules import Rules
 from engine.state.conversation import Conversation
 from engine.state.graph import Edge, Graph
@@ -25,11 +25,9 @@ class Repetition(Detector):
             trigger = OUTLIER
         else:
             return None
-        ends = edge.ends
-        severity = grade(count, warning_at, critical_at)
-        return Finding(
-            trigger, ("repetitive_delegation", ends[0], ends[1]), severity, ends, count, warning_at, critical_at
-        )
+        ends, severity = edge.ends, CRITICAL if count >= critical_at else WARNING
+        key = ("repetitive_delegation", ends[0], ends[1])
+        return Finding(trigger, key, severity, ends, count, warning_at, critical_at)
 
 
 def _stands_out(edge: Edge, graph: Graph, rules: Rules) -> bool:

@@ -116,9 +116,6 @@ class Subject(Scope, gc=False):
     def may_be_looping(self) -> bool:
         return True
 
-    def estimate_size(self) -> int:
-        return BASE_BYTES
-
     def _mark(self, time: float, number: int) -> Stretch:
         usage = self.account.usage
         return Stretch(time, number, usage.input_tokens + usage.output_tokens, usage.usd, self.account.weight)

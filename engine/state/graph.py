@@ -1,6 +1,7 @@
 """The delegation graph of a stretch of one conversation."""
 
 from collections.abc import Iterator, Sequence
+from math import exp2
 
 from msgspec import Struct
 
@@ -30,7 +31,7 @@ class Graph(Scope, gc=False):
 
     def add(self, source: str, target: str, time: float, half_life: float) -> Edge:
         if time > self.time:
-            decay = 0.5 ** ((time - self.time) / half_life)
+            decay = exp2((self.time - time) / half_life)
             self.weight_sum *= decay
             self.weight_squares *= decay * decay
             self.time = time
@@ -41,7 +42,7 @@ class Graph(Scope, gc=False):
         except KeyError:
             self.insert(edge := Edge((source, target), time))
         edge.gap = gap = time - edge.time
-        weight = edge.weight * 0.5 ** (gap / half_life)
+        weight = edge.weight * exp2(-gap / half_life)
         self.weight_sum += 1.0
         self.weight_squares += weight + weight + 1.0
         self.delegations += 1
@@ -79,7 +80,7 @@ class Graph(Scope, gc=False):
             state.forget_edges([edge.ends for edge in edges])
         for edge in edges:
             source, target = edge.ends
-            weight = edge.weight * 0.5 ** ((self.time - edge.time) / half_life)
+            weight = edge.weight * exp2((edge.time - self.time) / half_life)
             self.weight_sum -= weight
             self.weight_squares -= weight * weight
             self.size -= 1

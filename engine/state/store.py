@@ -31,7 +31,12 @@ class Store:
         """By id and service."""
         self._groups: dict[str, Group] = {}
         self._by_trace: dict[str, Conversation] = {}
+        self._newest: Conversation | None = None
+        """The last in `open`, if it is a conversation. Most steps are of the same one as the step before."""
         self._ledger = ledger
+
+    def set_capacity(self, size: int) -> None:
+        self.open.capacity, self._newest = size, None
 
     def find(self, id: str, service: str | None = None) -> list[Subject]:
         """All that go by this id, or by this trace id. The service tells apart those that share an id by chance."""
@@ -54,15 +59,18 @@ class Store:
 
     def enter(self, id: str, service: str, trace: str, time: float, now: float) -> Conversation:
         """The conversation for a step, new if need be."""
-        try:
-            conversation = self._conversations[id][service]
-        except KeyError:
-            conversation = self._join(id, service, trace) or self._start(id, service, time, now)
+        conversation = self._newest
+        if conversation is None or conversation.id != id or conversation.service != service:
+            by_service = self._conversations.get(id)
+            conversation = (by_service and (by_service.get(service) or self._join(by_service, id, service, trace))) or (
+                self._start(id, service, time, now)
+            )
+            key = conversation.key
+            self.open.put(key, conversation, None if key in self.open else BASE_BYTES)
+            self._newest = conversation
         if self.before_change:
             self.before_change(conversation)
         conversation.heard, conversation.passed_over = now, 0
-        key = conversation.key
-        self.open.put(key, conversation, None if key in self.open else BASE_BYTES)
         if trace and trace != conversation.trace:
             self._add_trace(conversation, trace)
         return conversation
@@ -74,6 +82,7 @@ class Store:
         self.edit(group)
         group.heard, group.time, group.passed_over = now, now, 0
         self.open.put(group.key, group, BASE_BYTES)
+        self._newest = None
         return group
 
     def add(self, subject: Subject) -> None:
@@ -87,9 +96,10 @@ class Store:
             for trace in subject.traces:
                 self._by_trace[trace] = subject
 
-    def resize(self, subject: Subject) -> None:
+    def resize(self, subject: Conversation) -> None:
         if subject.key in self.open:
             self.open.put(subject.key, subject, subject.estimate_size())
+            self._newest = subject
 
     def expire(self, heard_before: float, most: int) -> bool:
         """Returns whether any conversation had been idle for that long."""
@@ -106,11 +116,8 @@ class Store:
         if not subject.incidents and subject.key not in self.open:
             self._drop(subject)
 
-    def _join(self, id: str, service: str, trace: str) -> Conversation | None:
+    def _join(self, by_service: dict[str, Conversation], id: str, service: str, trace: str) -> Conversation | None:
         """Another service's conversation with this id, if the two plainly mean the same one."""
-        by_service = self._conversations.get(id)
-        if not by_service:
-            return None
         conversation = self._by_trace.get(trace)
         if conversation is None or conversation.id != id:
             conversation = next(iter(by_service.values()))
@@ -164,6 +171,7 @@ class Store:
 
     def _close(self, subject: Subject) -> None:
         self.edit(subject)
+        self._newest = None
         if subject.incidents:
             subject.forget()
         else:
