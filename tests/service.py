@@ -105,9 +105,7 @@ class Service:
         return self.get("/api/summary").body
 
     def settled_summary(self):
-        """A summary is built in slices, so the one that first shows no span waiting may lack the alerts of the last."""
-        eventually(lambda: not self.summary()["health"]["spans_waiting"])
-        return self.summary()
+        return eventually(lambda: not (summary := self.summary())["health"]["spans_waiting"] and summary)
 
     def stop(self):
         self.process.terminate()

@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from secrets import token_hex
 from time import time
@@ -70,8 +71,10 @@ class Service:
         return health
 
     async def summary(self, *, brief: bool = False) -> Summary:
+        # Read first, so that a summary which shows nothing waiting has all that came of it.
+        health = self.health()
         summary = await summarize(self.run.views, time(), self.run.session_id, brief=brief)
-        summary.coverage, summary.health = self._coverage(), self.health()
+        summary.coverage, summary.health = self._coverage(), health
         return summary
 
     async def write_reports(self) -> bool:
@@ -87,6 +90,7 @@ class Service:
                 await exporter.start()
             if self.shared:
                 self._pricer.load()
+                import_module("networkx")  # Or the first cycle would hold up intake for it.
                 self._intake.start(self.settings.serving.watch, time)
             chores = {self._tick: TICK_SECONDS, self._keep_safe: SYNC_SECONDS, _collect: FULL_COLLECTION_SECONDS}
             if self.shared:

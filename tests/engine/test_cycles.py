@@ -5,6 +5,8 @@ from itertools import pairwise
 import networkx
 import pytest
 
+from engine.inputs import Configuration, Configure
+from engine.rules import Rules
 from tests.story import Story
 
 CYCLE = "cyclic_delegation"
@@ -75,7 +77,7 @@ def test_a_ring_of_thousands_is_found_on_its_fifth_lap():
     assert story.entry(CYCLE).topology.agent_count == 3000
 
 
-def test_a_cycle_that_the_bounded_search_gives_up_on_is_found_by_the_sweep():
+def test_a_cycle_whose_search_is_put_off_is_found_a_moment_later():
     story = Story(**NO_RATES)
     layers = [[f"{depth}.{n}" for n in range(12)] for depth in range(12)]
     edges = [(a, b) for upper, lower in pairwise(layers) for a in upper for b in lower]
@@ -193,3 +195,32 @@ def test_an_allowed_loop_is_a_notice_and_hides_no_other():
     assert story.alerts() == {}
     story.ring(["writer", "planner"], 5)
     assert set(story.entry(CYCLE).topology.agents_involved) == {"writer", "planner"}
+
+
+def test_a_threshold_that_is_lowered_finds_a_cycle_that_was_already_there():
+    story = Story(warning_threshold=9, **NO_RATES)
+    story.ring("ab", 6)
+    story.engine.apply(Configure(story.now, Configuration(Rules(**NO_RATES))))
+    for _ in range(5):
+        story.handoff("x", "y")
+    story.wait(5)
+    assert story.entry(CYCLE).topology.occurrence_count == 6
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_searches_that_were_put_off_end_at_the_busiest_cycle(seed):
+    chance = random.Random(seed)
+    pairs = [(f"a{n}", f"a{(n + chance.choice([1, 2, 3])) % 30}") for n in range(30) for _ in range(3)]
+    counts = {pair: chance.randint(1, 60) for pair in pairs}
+    edges = list(Counter(counts).elements())
+    chance.shuffle(edges)
+    story = Story(**NO_RATES)
+    for source, target in edges:
+        story.handoff(source, target, after=0)
+    story.wait(5)
+
+    def has_cycle(least):
+        return not networkx.is_directed_acyclic_graph(networkx.DiGraph([e for e in counts if counts[e] >= least]))
+
+    found = [entry.topology.occurrence_count for entry in story.summary().alerts if entry.failure_class == CYCLE]
+    assert max(found, default=0) == max(filter(has_cycle, range(5, 61)), default=0)

@@ -1,0 +1,106 @@
+import pytest
+
+from engine.inputs import Stop
+from tests.story import Story
+
+NO_RATES = {"per_edge_limit": 10**9, "global_limit": 10**9}
+
+
+def repeat(story, calls, usd, arguments="{}"):
+    for _ in range(calls):
+        story.model(usd=usd)
+        story.tool("status", arguments, "pending")
+
+
+def work(story, pages):
+    for page in pages:
+        story.model(usd=0.1)
+        story.tool("read", page, f"all about {page}")
+
+
+BETWEEN = {
+    "quiet and progress": lambda story: (story.wait(100), work(story, ["ants"])),
+    "steady progress": lambda story: work(story, ["ants", "bees", "cows", "dogs", "eels"]),
+    "a user's turn": lambda story: story.user("Try the other job"),
+    "a resume": lambda story: [story.engine.apply(Stop(story.now, "c", stopped)) for stopped in (True, False)],
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_a_second_loop_is_a_second_incident(between):
+    story = Story()
+    repeat(story, 20, 0.05)
+    BETWEEN[between](story)
+    repeat(story, 6, 0.004, '{"job": "other"}')
+    summary = story.summary()
+    second, first = summary.incidents
+    assert [(each.id, each.active, each.severity) for each in (first, second)] == [
+        ("c", False, "CRITICAL"),
+        ("c#2", True, "WARNING"),
+    ]
+    assert (first.wasted_usd >= 0.95, second.wasted_usd) == (True, 0.02)
+    assert first.wasted_usd + second.wasted_usd == pytest.approx(summary.wasted_usd)
+    assert first.usd_after_alert + second.usd_after_alert < summary.usd
+    repeats = [entry for entry in summary.alerts if entry.failure_class == "redundant_work"]
+    assert [entry.topology.occurrence_count for entry in repeats] == [19, 5]
+    assert len({entry.event_id for entry in summary.alerts}) == len(summary.alerts)
+
+
+def test_a_loop_that_is_only_interrupted_stays_one_incident_with_all_its_waste():
+    story = Story()
+    for page in ("ants", "bees", "cows"):
+        repeat(story, 6, 0.05)
+        work(story, [page])
+    (incident,) = story.summary().incidents
+    assert incident.wasted_usd == pytest.approx(story.summary().wasted_usd)
+    assert incident.wasted_usd > 1
+
+
+def test_a_loop_beside_a_team_that_does_well_stays_one_incident():
+    story = Story()
+    for lap in range(30):
+        story.ring("ab", 1)
+        for task in range(4):
+            story.ring(["lead", "worker"], 1, task=f"{lap}-{task}", after=0.1)
+    assert [incident.severity for incident in story.summary().incidents] == ["CRITICAL"]
+
+
+def test_a_budget_stays_one_incident_through_the_users_turns():
+    story = Story(budget_usd=1)
+    for question in ("ants", "bees", "cows"):
+        story.user(question)
+        story.model(usd=1.5)
+        story.wait(200)
+    assert len(story.summary().incidents) == 1
+
+
+def test_only_the_latest_incident_shows_the_stop():
+    story = Story(prevent_cyclic_delegation=True)
+    for _ in range(2):
+        story.engine.apply(Stop(story.now, "c", False))
+        story.ring("ab", 15)
+    assert {each.id: bool(each.conversation.stop) for each in story.summary().incidents} == {"c": False, "c#2": True}
+
+
+def test_a_cycle_that_has_resolved_covers_nothing_that_comes_later():
+    story = Story(**NO_RATES)
+    story.ring("ab", 16)
+    story.wait(100)
+    assert story.alerts() == {"cyclic_delegation": "CRITICAL"}
+    for _ in range(20):
+        story.handoff("a", "b")
+    entry = story.entry("repetitive_delegation")
+    assert (entry.severity, entry.active, entry.topology.agents_involved) == ("CRITICAL", True, ["a", "b"])
+    assert not story.changes[-1].state.covered_by
+    story.wait(1000)
+    assert story.alerts() == {"cyclic_delegation": "CRITICAL", "repetitive_delegation": "CRITICAL"}
+
+
+def test_a_cycle_does_not_cover_what_was_over_before_it_began():
+    story = Story(**NO_RATES)
+    for _ in range(12):
+        story.handoff("a", "b")
+    story.wait(100)
+    for _ in range(5):
+        story.handoff("b", "a")
+    assert story.alerts() == {"cyclic_delegation": "WARNING", "repetitive_delegation": "WARNING"}

@@ -1,0 +1,76 @@
+"""Runs that released versions stored. Each fixture's `expected.json` is what the version that wrote it gave."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from engine.alerting import changes, incident
+from engine.detectors import groups, lockstep
+from engine.findings import Finding, Trigger
+from engine.progress import Memory, Window
+from engine.spend import Meter, Usage
+from engine.state import account, conversation, ledger
+from engine.state.scope import DetectorState
+from exporters.summary import summarize
+from loopsight.storage import checkpoint, records
+from loopsight.storage.detector_records import DETECTOR_RECORDS
+from loopsight.storage.restore import restore
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def outcome(folder):
+    replay = restore(folder, lambda _, error: pytest.fail(repr(error)))
+    assert (replay.damaged_lines, replay.checkpoint_unreadable) == (0, False)
+    views = replay.engine.views
+    return replay, msgspec.to_builtins(asyncio.run(summarize(views, replay.head.now, replay.head.session_id)))
+
+
+@pytest.mark.parametrize("route", ["checkpoint", "timeline alone", "saved again"])
+@pytest.mark.parametrize("stored", sorted(path.name for path in DATA.glob("stored-states-*")))
+def test_every_kind_of_state_goes_on_as_in_the_version_that_stored_it(tmp_path, stored, route):
+    """At the checkpoint most conversations are one step short of an alert, and the timeline then has that step."""
+    folder = shutil.copytree(DATA / stored, tmp_path / "run")
+    expected = json.loads((folder / "expected.json").read_text())
+    if route == "timeline alone":
+        (folder / checkpoint.NAME).unlink()
+    elif route == "saved again":
+        engine, head = checkpoint.load(folder / checkpoint.NAME, pytest.fail)
+        asyncio.run(checkpoint.save(folder, engine, msgspec.structs.replace(head, format_version=2)))
+    replay, summary = outcome(folder)
+    assert {key: summary[key] for key in expected["totals"]} == expected["totals"]
+    keys = ("conversation_id", "severity", "summary", "active", "wasted_usd", "event_id")
+    assert sorted([alert[key] for key in keys] for alert in summary["alerts"]) == expected["alerts"]
+    ids = {*expected["refused"], *(row["id"] for row in summary["conversations"])}
+    assert sorted(filter(replay.engine.views.verdict, ids)) == expected["refused"]
+
+
+def test_no_field_of_the_engine_is_left_out_of_its_record():
+    """Fields are copied by name, so one that a record lacks would be lost in silence."""
+    pairs = [(state, record) for state, record in DETECTOR_RECORDS.values()]
+    structs = [Usage, Meter, Trigger, Finding, Memory, Window, account.Account, changes.Trip, ledger.Route]
+    structs += [incident.Alert, incident.Incident, groups.Fleet, lockstep.Lockstep, lockstep.Trail]
+    structs += [getattr(conversation, name) for name in ("Stretch", "Work", "Attribution", "Group", "Conversation")]
+    pairs += [(struct, getattr(records, struct.__name__)) for struct in structs]
+    for struct, record in pairs:
+        assert set(struct.__struct_fields__) - {"states"} <= set(record.__struct_fields__), struct
+    assert set(DetectorState.__subclasses__()) == {state for state, _ in DETECTOR_RECORDS.values()}
+
+
+def test_what_only_another_version_knows_is_passed_over(tmp_path):
+    folder = shutil.copytree(DATA / "stored-states-1", tmp_path / "run")
+    engine, head = checkpoint.load(folder / checkpoint.NAME, pytest.fail)
+    asyncio.run(checkpoint.save(folder, engine, msgspec.structs.replace(head, format_version=2)))
+    before = outcome(folder)[1]
+    stored = (folder / checkpoint.NAME).read_bytes()
+    for known, unknown in ((b"\xa9subagents", b"\xa9telepathy"), (b"content_seen", b"contents_new")):
+        assert known in stored
+        stored = stored.replace(known, unknown)
+    (folder / checkpoint.NAME).write_bytes(stored.replace(b"redundant_work", b"unheard_of_one"))
+    after = outcome(folder)[1]
+    assert "unheard_of_one" in {alert["failure_class"] for alert in after["alerts"]}
+    assert after["steps"] == before["steps"]
