@@ -77,6 +77,20 @@ def test_a_trip_refuses_one_conversation_until_it_is_resumed(service, guard, con
     eventually(lambda: not refusal(guard, looping))
 
 
+def test_a_guard_that_names_its_service_minds_no_other(service):
+    endpoint = f"http://127.0.0.1:{service.port}"
+    own, other = (Guard(endpoint, interval=0.02, service=name) for name in ("oma_sidecar", "a b&c"))
+    service.ingest("a", "b", sessionId="7")
+    service.post("/api/conversations/7/stop")
+    assert eventually(lambda: refusal(own, "7")).incident_id == "7"
+    service.post("/api/budget/pause")
+    try:
+        assert eventually(lambda: refusal(other, "7")).incident_id == ""
+    finally:
+        service.post("/api/budget/resume")
+    eventually(lambda: not refusal(other, "7"))
+
+
 def test_a_pause_refuses_everything(service, guard):
     service.post("/api/budget/pause")
     try:
