@@ -13,6 +13,7 @@ from engine.steps import Step
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.journal_lanes import Entry, JournalLanes
 from loopsight.runtime.run import Run
+from loopsight.storage.intake_journal import Lane
 from otel_receiver.entries import Positions, Restarted, SpansRead, TimePassed, TranscriptsRead
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
@@ -55,6 +56,8 @@ class Intake:
             except Exception as error:  # noqa: BLE001 - an entry that cannot be stored is still judged
                 self._faults("journal", error)
             self._consume(self._map(part, now))
+        if self._lanes.fills_a_part():
+            journal.end_part(Lane.AGENTS)
 
     def poll_transcripts(self, now: float) -> None:
         if self._watcher and (read := self._watcher.poll(now)):

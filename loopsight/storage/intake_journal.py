@@ -64,6 +64,10 @@ class IntakeJournal:
         """The entry is with the operating system when this returns, unless the disk refused it."""
         self._lanes[lane].append(_encode((number, now, entry)))
 
+    def end_part(self, lane: Lane) -> None:
+        """A lane keeps `PARTS_PER_LANE` parts at most, so this bounds it by something other than its bytes."""
+        self._lanes[lane].end_part()
+
     async def sync(self) -> None:
         for parts in self._lanes.values():
             await parts.sync()
@@ -122,7 +126,7 @@ class _Parts:
         frame = _FRAME.pack(len(payload), xxh32_intdigest(payload)) + payload
         size = self._sizes.get(self._number, 0)
         if size and size + len(frame) > self._part_bytes:
-            self._end_part()
+            self.end_part()
             size = 0
         data = frame if size else HEADER + frame
         try:
@@ -147,7 +151,7 @@ class _Parts:
                 await asyncio.to_thread(_sync, self._path(number))
             except FileNotFoundError:
                 if number == self._number:  # Someone has removed it.
-                    self._end_part()
+                    self.end_part()
             except OSError as error:
                 self._disk.failed(self._name, error)
 
@@ -157,19 +161,19 @@ class _Parts:
             with suppress(OSError):
                 file.close()
 
-    def _path(self, number: int) -> Path:
-        return self._folder / f"{self._name}-{number:06d}.bin"
-
-    def _end_part(self) -> None:
+    def end_part(self) -> None:
         self.close()
         self._number += 1
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{self._name}-{number:06d}.bin"
 
     def _open(self, needed: int) -> FileIO:
         """First removes the oldest parts, until this one has room to grow."""
         older = [number for number in self._sizes if number != self._number]
         excess = sum(map(self._sizes.__getitem__, older)) + max(needed, self._part_bytes) - self._cap
-        for number in older:
-            if excess > 0:
+        for place, number in enumerate(older):
+            if excess > 0 or len(older) - place >= PARTS_PER_LANE:
                 self._path(number).unlink(missing_ok=True)
                 excess -= self._sizes.pop(number)
                 self.removed += 1
@@ -182,7 +186,7 @@ class _Parts:
             if self._file:
                 self._file.truncate(size)
         except OSError:
-            self._end_part()
+            self.end_part()
 
 
 def _payloads(data: bytes) -> Iterator[memoryview]:

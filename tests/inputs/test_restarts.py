@@ -8,6 +8,8 @@ import time
 import pytest
 
 from engine.steps import ModelCall
+from loopsight.runtime import journal_lanes
+from otel_receiver.entries import SpansRead
 from otel_receiver.scalars import time_of
 from tests.inputs.builders import (
     T0,
@@ -221,6 +223,16 @@ def test_a_flood_of_other_spans_does_not_push_out_those_of_agents(tmp_path):
         service.restart("kill -9")
         service.send(*request(agent)[:2])
         assert service.outcome()["output_tokens"] == 400_000 + 10 * 10
+
+
+def test_the_journal_holds_a_bounded_number_of_traces(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal_lanes, "MAX_AGENT_TRACES", 16)
+    with Restartable(tmp_path) as service:
+        for number in range(1, 41):
+            service.send(*request(traces([chat_span(1) | {"traceId": f"{number:032x}"}]))[:2])
+        service.restart("kill -9")
+        spans = [entry for _, _, entry in service.run.journal.read(journal_lanes.Entry) if isinstance(entry, SpansRead)]
+    assert [int(entry.general.spans[0].trace, 16) for entry in spans] == list(range(25, 41))
 
 
 def test_spans_are_not_released_twice_when_the_journal_has_lost_its_end(tmp_path):
