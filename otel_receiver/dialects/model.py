@@ -82,6 +82,8 @@ class Dialect(Struct, frozen=True, eq=False):
     """An agent inside one of the framework's own wrapper spans was called, with no tool span to say so."""
     totals_own_calls: bool = False
     """An agent's span has the usage of exactly its own model calls, so it can make up for counts that they lost."""
+    totals_accumulate: bool = False
+    """An agent's span has the usage of its earlier turns as well."""
     made_up_ids: re.Pattern[str] | None = None
     """Conversation ids that the framework invents for each agent run. They do not split a trace."""
     arguments_remedy: str = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY (true in older versions)"

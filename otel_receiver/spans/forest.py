@@ -9,13 +9,15 @@ from otel_receiver.spans.records import PlainSpans, SpanBatch, SpanRecord
 from otel_receiver.spans.tiered_map import FINISHED, TieredMap, tier_of
 from otel_receiver.spans.tree import Outline, Tree, may_give_steps
 
-MAX_SPANS = 150_000
-"""In all trees together. A tree itself weighs as much as `TREE_WEIGHT` spans."""
-TREE_WEIGHT = 5
+MAX_SPANS = 130_000
+"""In all trees together. A tree itself, with its rules, weighs as much as `TREE_WEIGHT` spans."""
+TREE_WEIGHT = 10
 MAX_PLAIN_SPANS = 50_000
-MAX_FORGOTTEN_IDS = 300_000
+MAX_FORGOTTEN_IDS = 250_000
 RESEND_SECONDS = 600.0
 """Senders give up before then, so to forget the id of an older span is no loss."""
+_IDS_PER_SPAN = 8
+"""So many ids take the room of one span, or of one entry in a map."""
 
 
 class Growth(Struct, gc=False):
@@ -105,7 +107,7 @@ class Forest:
             growth.trimmed = True
             self._counts.evicted += lost
         tier = FINISHED if tree.finished else tier_of(tree.activity)
-        weight = TREE_WEIGHT + len(tree.spans) + len(tree.forgotten) // TREE_WEIGHT
+        weight = TREE_WEIGHT + len(tree.spans) + len(tree.forgotten) // _IDS_PER_SPAN
         self._trees.put(tree.id, tree, tier, weight, self._now)
 
     def _set_aside(self, trace: str, service: str, spans: PlainSpans) -> None:
@@ -123,7 +125,7 @@ class Forest:
         tree.closed = True
         self._closed.append(tree)
         ids = tree.arrived_ids()
-        self._forgotten.put(tree.id, (self._now, " ".join(ids)), len(ids) + TREE_WEIGHT)
+        self._forgotten.put(tree.id, (self._now, " ".join(ids)), len(ids) + _IDS_PER_SPAN)
 
     def _evict_tree(self, tree: Tree) -> None:
         self._counts.evicted += not tree.finished

@@ -143,8 +143,9 @@ def test_an_agents_usage_repeats_a_model_clients_span_that_lies_beside_it():
 
 def test_model_spans_that_come_long_after_their_agents_total_add_only_what_exceeds_it():
     owner = agent("a", 0, 9, {"gen_ai.usage.input_tokens": 200, "gen_ai.usage.output_tokens": 20})
-    driver = Driver().send(owner).wait(60).send(chat(1, 2, parent=owner), chat(3, 4, parent=owner))
-    assert driver.flush().totals == {"llm_calls": 2, "input_tokens": 200, "output_tokens": 20}
+    calls = chat(1, 2, parent=owner), chat(3, 4, parent=span("lost", 3, 4, parent=owner)), chat(5, 6, parent=owner)
+    driver = Driver().send(owner).wait(60).send(*calls)
+    assert driver.flush().totals == {"llm_calls": 3, "input_tokens": 300, "output_tokens": 30}
 
 
 PROMPT_WITH_RESULT = {"gen_ai.input.messages": json.dumps(tool_exchange("lookup"))}
@@ -169,3 +170,9 @@ def test_a_tool_span_that_is_a_trace_of_its_own_is_not_counted_again_from_its_co
     assert Driver().send(tool("lookup", 1, 2, named), chat(3, 4, PROMPT_WITH_RESULT | named)).flush().tools == {
         "lookup": 1
     }
+
+
+def test_a_running_total_is_not_taken_for_a_hosted_agents_usage():
+    root = span("swarm", 0, 9)
+    driver = Driver().send(chat(0, 1, parent=root), agent("a", 2, 5, HOSTED, parent=root), scope="strands.tracer")
+    assert driver.flush().totals["input_tokens"] == 100

@@ -16,7 +16,7 @@ DELAY_SECONDS = 1.75
 """With a tick every quarter of a second, no delay is longer than two seconds."""
 RESTART_SECONDS = 5.0
 """Added to the delay after a restart, since senders are still backing off."""
-MAX_WAITING_SPANS = 30_000
+MAX_WAITING_SPANS = 35_000
 """A delay is no longer than it takes this many more spans to arrive. In a file, that is all that it is."""
 MAX_JOBS_FOR_ONE_SPAN = 512
 _RELEASED_TOGETHER = 2_000

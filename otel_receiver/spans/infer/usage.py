@@ -1,13 +1,13 @@
 """Counts each model call once, although a framework and its model client may both record it, one inside the other.
 
 A span stands for the larger of its own usage and that of the model calls beneath it. Only growth is emitted, so the
-total is the same in whatever order the spans come.
+total is the same in whatever order the spans come. An agent's usage counts only where its calls have no spans.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect, bisect_left, insort
 from collections.abc import Sequence
 from functools import partial
-from operator import add, sub
+from operator import add, attrgetter, sub
 
 from msgspec import Struct
 
@@ -22,6 +22,19 @@ from otel_receiver.spans.tree import KEPT_SPANS, MISSING, OVERLAP_SECONDS
 Tally = tuple[int, ...]
 """Calls, and then input, output, cache read and cache write tokens."""
 _NOTHING: Tally = (0, 0, 0, 0, 0)
+_COMPARED_TOTALS = 8
+
+
+class _AgentTotal(Struct, gc=False):
+    """An agent's usage that was counted for want of model spans."""
+
+    start: float
+    end: float
+    unmatched: Tally
+    """The part that no model span has told of since."""
+
+
+_start = attrgetter("start")
 
 
 class ModelCalls(Struct, gc=False):
@@ -30,6 +43,7 @@ class ModelCalls(Struct, gc=False):
     """Of all model spans, in order."""
     _own: dict[str, Tally] = {}
     _below: dict[str, Tally] = {}
+    _agent_totals: list[_AgentTotal] = []
     _uncounted_model: str | None = None
     """The model of the last call that came without token counts."""
     _uncounted_in: dict[str, tuple[str, str]] = {}
@@ -62,7 +76,7 @@ class ModelCalls(Struct, gc=False):
 
     def trim(self) -> None:
         kept = self._context.tree.kept
-        del self._starts[:-KEPT_SPANS]
+        del self._starts[:-KEPT_SPANS], self._agent_totals[:-KEPT_SPANS]
         self._own, self._below = kept(self._own), kept(self._below)
         self._uncounted_in, self._unused_replies = kept(self._uncounted_in), kept(self._unused_replies)
 
@@ -70,7 +84,7 @@ class ModelCalls(Struct, gc=False):
         """An agent's usage is its own only if no agent ran inside it, and no model span of its trace meanwhile."""
         if agent.id in self._context.tree.turns:
             return True
-        if agent.start == agent.end:  # It does not say when it ran.
+        if agent.start == agent.end or dialect_named(agent.dialect).totals_accumulate:  # Of which calls is not known.
             return bool(self._starts)
         first = bisect_left(self._starts, agent.start - OVERLAP_SECONDS)
         return first < len(self._starts) and self._starts[first] < agent.end
@@ -83,13 +97,28 @@ class ModelCalls(Struct, gc=False):
         elif input_tokens < (cached := usage.cache_read_tokens + usage.cache_write_tokens):
             input_tokens += cached  # Then it was stated without them, as Anthropic's API does.
         calls = int(span.role != WRAPPER)
-        own = self._own[span.id] = calls, input_tokens, output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+        own = calls, input_tokens, output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
         below = self._below.get(span.id)
-        new = self._pass_up(span, own if below is None else _less(self._total(span.id), below))
+        new = self._pass_up(span, own if below is None else _less(_larger(own, below), below))
+        if span.role == AGENT:
+            insort(self._agent_totals, _AgentTotal(span.start, span.end, new), key=_start)
+        else:
+            self._own[span.id] = own
+            if self._agent_totals:
+                new = self._beyond_agent_total(span, new)
         if new[0] or new[1] or new[2]:
             self._emit(span, agent, model, new, usage.usd if new[0] or new is own else None)
         if lacks_counts:
             self._note_uncounted(span, model, agent)
+
+    def _beyond_agent_total(self, span: SpanRecord, tally: Tally) -> Tally:
+        """For a model span that comes after the total of the agent that was running then."""
+        after = bisect(self._agent_totals, span.start + OVERLAP_SECONDS, key=_start)
+        for total in reversed(self._agent_totals[max(after - _COMPARED_TOTALS, 0) : after]):
+            if span.start < total.end:
+                matched = tuple(map(min, tally, total.unmatched))
+                tally, total.unmatched = _less(tally, matched), _less(total.unmatched, matched)
+        return tally
 
     def _note_uncounted(self, span: SpanRecord, model: str, agent: str) -> None:
         self._uncounted_model = model
@@ -112,17 +141,13 @@ class ModelCalls(Struct, gc=False):
             role, id = ancestor.role, ancestor.id
             if role == TOOL:
                 break
-            before = self._total(id) if id in self._own else None
-            below = self._below.get(id)
-            self._below[id] = growth if below is None else tuple(map(add, below, growth))
-            if before is not None:
-                growth = _less(self._total(id), before)
+            before = self._below.get(id, _NOTHING)
+            after = self._below[id] = growth if before is _NOTHING else tuple(map(add, before, growth))
+            if own := self._own.get(id):
+                growth = _less(_larger(own, after), _larger(own, before))
             if role == AGENT:
                 break
         return growth
-
-    def _total(self, id: str) -> Tally:
-        return tuple(map(max, self._own[id], self._below.get(id, _NOTHING)))
 
     def _emit(self, span: SpanRecord, agent: str, model: str, tally: Tally, usd: float | None) -> None:
         context = self._context
@@ -146,6 +171,10 @@ class ModelCalls(Struct, gc=False):
                 calls,
             )
         )
+
+
+def _larger(one: Tally, other: Tally) -> Tally:
+    return tuple(map(max, one, other))
 
 
 def _less(total: Tally, counted: Tally) -> Tally:

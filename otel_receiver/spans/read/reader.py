@@ -19,7 +19,8 @@ from otel_receiver.spans.read.targets import target_of
 from otel_receiver.spans.records import SOME_TOOL, CoverageNote, PlainSpan, SpanBatch, SpanRecord, Usage
 from otel_receiver.spans.tool_evidence import ToolEvidence
 
-MAX_NOTED_TRACES = 25_000
+MAX_NOTED_TRACES = 12_000
+"""As many as the forest can hold."""
 _MAX_NANOSECONDS = 2**63
 
 
