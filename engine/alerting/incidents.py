@@ -47,8 +47,10 @@ class Incidents:
         return incident
 
     def end(self, subject: Subject) -> None:
-        incident, usage = subject.incidents[-1], subject.account.usage
-        incident.ended = incident.ended or (subject.time, usage.tokens, usage.usd)
+        """As of the subject's last progress: what came after that leads up to the next incident."""
+        incident, stretch = subject.incidents[-1], subject.stretch
+        tokens, usd = max((stretch.tokens, stretch.usd), incident.spent_before)
+        incident.ended = incident.ended or (stretch.began, tokens, usd)
 
     def follow(self, incident: Incident, subject: Subject, *, stuck: bool) -> None:
         """The incident has had a finding in the subject's present stretch."""

@@ -40,7 +40,7 @@ def test_a_second_loop_is_a_second_incident(between):
     ]
     assert (first.wasted_usd >= 0.95, second.wasted_usd) == (True, 0.02)
     assert first.wasted_usd + second.wasted_usd == pytest.approx(summary.wasted_usd)
-    assert first.usd_after_alert + second.usd_after_alert < summary.usd
+    assert first.spend_curve[-1][2] <= summary.usd - second.wasted_usd + 1e-9
     repeats = [entry for entry in summary.alerts if entry.failure_class == "redundant_work"]
     assert [entry.topology.occurrence_count for entry in repeats] == [19, 5]
     assert len({entry.event_id for entry in summary.alerts}) == len(summary.alerts)

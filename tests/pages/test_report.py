@@ -22,7 +22,7 @@ def test_a_card_explains_its_incident():
         "Nightly <run>",
         "reviewer → planner → coder → reviewer (16 rotations)",
         FAILURE_CLASSES["cyclic_delegation"].definition,
-        "Wasted since last progress$5.76",
+        "Wasted without progress$5.76",
         "last progress",
         "search_orders",
         *("Topology", "Thresholds", "Provider error", "Downstream impact"),
