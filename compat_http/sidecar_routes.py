@@ -36,7 +36,7 @@ class SidecarRoutes:
             raise refusal(web.HTTPBadRequest, _MISSING, "source and target must be text, and not empty")
         self._backend.consume((step,))
         self.events_ingested += 1
-        verdict = self._backend.views.verdict(step.conversation)
+        verdict = self._backend.views.verdict(step.conversation, step.service)
         # Let the other requests that are ready be judged first: a send between each two empties the CPU's caches.
         await asyncio.sleep(0)
         return conflict(verdict, "/ingest") if verdict else web.Response(status=204)

@@ -53,8 +53,9 @@ class Engine:
     def apply(self, input: Input) -> bool:
         """Returns whether anything may have changed, which is when a replay needs this input."""
         # What is due comes first, so that a replay under other settings needs no ticks but the recorded ones.
+        # Settings wake nothing: a restart applies them at a time that no replay knows.
         now = input.now
-        woke = now >= self._timers.next and self._wake(now)
+        woke = now >= self._timers.next and type(input) is not Configure and self._wake(now)
         if type(input) is not Steps:
             return self._control(input, now) or woke
         store, book, breaker = self.store, self._rules, self.breaker

@@ -27,6 +27,8 @@ class Trigger(Struct, frozen=True, gc=False):
     """A format string over {path}, {ring}, {agent}, {tools}, {count} and {limit}."""
     stuck: bool = True
     """The run is getting nowhere, so what it spends is waste."""
+    outlasts_progress: bool = False
+    """Its count goes on until the user speaks, so a finding after progress is still the same trouble."""
 
 
 class Finding(Struct, gc=False):

@@ -17,6 +17,10 @@ def about(description: str) -> Meta:
     return Meta(description=description)
 
 
+def is_allowed(agents: tuple[str, ...], groups: tuple[frozenset[str], ...]) -> bool:
+    return any(group.issuperset(agents) for group in groups)
+
+
 class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Detection"""
 
@@ -79,7 +83,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return convert({**structs.asdict(self), **values}, Rules)
 
     def allows_loop(self, agents: tuple[str, ...]) -> bool:
-        return any(group.issuperset(agents) for group in self.allow_loops)
+        return is_allowed(agents, self.allow_loops)
 
     @property
     def prevents_cycles(self) -> bool:

@@ -119,7 +119,7 @@ def entry_of(state: AlertState, session_id: str) -> Entry:
     failure_class = finding.trigger.failure_class
     entry = Entry(
         schema_version=SCHEMA_VERSION,
-        event_id=str(uuid5(NAMESPACE_OID, ascii((session_id, state.incident, finding.key, alert.fired)))),
+        event_id=str(uuid5(NAMESPACE_OID, ascii((session_id, state.origin, finding.key, alert.fired)))),
         session_id=session_id,
         summary=finding.summary(),
         timestamp=alert.fired,

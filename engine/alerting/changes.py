@@ -34,8 +34,8 @@ class AlertState(Struct, frozen=True):
     """An alert or a notice as it stood at one moment, with what is known around it."""
 
     alert: Alert
-    incident: str
-    """Its id. For a notice, the subject's key."""
+    origin: str
+    """With the finding's key and the time at which it fired, this tells it from every other alert."""
     conversation_id: str
     service: str
     wasted_tokens: int
@@ -83,7 +83,7 @@ def states_of(
         states.append(
             AlertState(
                 copy(alert),
-                incident.id if incident else subject.key,
+                alert.incident or subject.key,
                 subject.id,
                 subject.service,
                 *spent,

@@ -5,7 +5,9 @@ from msgspec import Struct
 from engine.failure_classes import ROOT_CAUSE
 from engine.findings import Finding, Key
 
-ALERTS_KEPT_WHEN_FORGOTTEN = 10
+WHOLE_INCIDENTS = 10
+WORST_ALERTS = 10
+"""All that an incident keeps once its conversation is forgotten, or has had `WHOLE_INCIDENTS` later ones."""
 
 Spent = tuple[int, float]
 """Tokens and dollars."""
@@ -21,6 +23,8 @@ class Alert(Struct, gc=False):
     fired: float
     detected: float
     announced_count: float
+    incident: str = ""
+    """The id of the one in which it fired. Empty for a notice."""
     resolved: float = 0.0
     trace: str = ""
     span: str = ""
@@ -76,11 +80,15 @@ class Incident(Struct, gc=False):
     def spent_by(self, alert: Alert) -> Spent:
         return self.spent if alert.stretch == self.stretch else alert.spent
 
-    def keep_worst_alerts(self) -> None:
-        if len(self.alerts) > ALERTS_KEPT_WHEN_FORGOTTEN:
-            # Those that are open come first, since the incident is over only when they have resolved.
-            worst = sorted(self.alerts.values(), key=lambda alert: (alert.prevented, alert.level, importance(alert)))
-            self.alerts = {alert.finding.key: alert for alert in reversed(worst[-ALERTS_KEPT_WHEN_FORGOTTEN:])}
+    def keep_worst_alerts(self) -> int:
+        """Returns how many went."""
+        dropped = len(self.alerts) - WORST_ALERTS
+        if dropped <= 0:
+            return 0
+        # Those that are open come first, since the incident is over only when they have resolved.
+        worst = sorted(self.alerts.values(), key=lambda alert: (alert.prevented, alert.level, importance(alert)))
+        self.alerts = {alert.finding.key: alert for alert in reversed(worst[dropped:])}
+        return dropped
 
 
 def importance(alert: Alert) -> tuple[bool, bool, int, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 
-from engine.alerting.incident import Incident
+from engine.alerting.incident import WHOLE_INCIDENTS, Incident
 from engine.bounded_map import make_room
 from engine.findings import Finding
 from engine.state.conversation import Subject
@@ -41,6 +41,8 @@ class Incidents:
         incident = Incident(subject.key, number, now)
         # It is listed on its subject first, so that making room cannot drop that.
         subject.incidents.append(incident)
+        if len(subject.incidents) > WHOLE_INCIDENTS:
+            self._ledger.count_eviction("alerts", subject.incidents[-WHOLE_INCIDENTS - 1].keep_worst_alerts())
         if len(self._store.incidents) >= self._ledger.limits.max_incidents:
             self._make_room()
         self._store.incidents[subject.key, number] = incident
@@ -70,12 +72,8 @@ class Incidents:
 
     def charge(self, subject: Subject) -> None:
         """The subject has spent more."""
-        if not subject.level:
-            return
-        incident = subject.incidents[-1]
-        following = incident.stuck_alert_open or incident.stuck_in != incident.stretch
-        if following and incident.stretch == subject.stretch.number:
-            self._book(incident, subject)
+        if subject.level and subject.incidents[-1].stretch == subject.stretch.number:
+            self._book(subject.incidents[-1], subject)
 
     def _book(self, incident: Incident, subject: Subject) -> None:
         before, incident.spent = incident.spent, subject.spent_since_progress()
@@ -90,10 +88,10 @@ class Incidents:
         def worth(incident: Incident) -> tuple[bool, int]:
             return not incident.ended and incident.subject in self._stopped, incident.level
 
-        least = min(map(worth, self._store.incidents.values()))
-        candidates = {id: each for id, each in self._store.incidents.items() if worth(each) == least}
-        for incident in make_room(candidates, 0).values():
-            if least[0]:
+        incidents = self._store.incidents
+        over = {id: incident for id, incident in incidents.items() if not any(worth(incident))}
+        for incident in make_room(over or dict(incidents), 0, worth).values():
+            if worth(incident)[0]:
                 self._on_stop_evicted(incident.subject)
             self._store.remove_incident(incident)
             self._ledger.count_eviction("incidents")
@@ -106,14 +104,15 @@ def _is_new_trouble(finding: Finding, incident: Incident, subject: Subject) -> b
     user_spoke = incident.turn != subject.turn.number
     if not finding.trigger.stuck:
         return user_spoke and not incident.level
-    # Some counts go on through progress, such as those of one agent beside another that does well.
-    if not incident.level:
-        return user_spoke or earlier is None or finding.count <= earlier.finding.count
-    if 0 <= incident.stuck_in < subject.turn.number:
+    if (user_spoke and not incident.level) or 0 <= incident.stuck_in < subject.turn.number:
         return True
+    if earlier is None or finding.trigger.outlasts_progress:
+        return earlier is None and not incident.level
+    # A count that has grown went on through progress, as that of one agent does beside another that does well.
+    if not incident.level:
+        return finding.count <= earlier.finding.count
     return (
-        earlier is not None
-        and earlier.finding.trigger.stuck
+        earlier.finding.trigger.stuck
         and finding.count <= min(finding.warning_at, earlier.finding.count)
         and subject.stretch.number - earlier.stretch >= PROGRESS_TO_RECOVER
     )

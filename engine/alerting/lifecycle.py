@@ -69,7 +69,9 @@ class Lifecycle:
             if len(table) >= (MAX_ALERTS_ON_EDGES if finding.key[0] in _PER_EDGE and finding.key[1:] else MAX_ALERTS):
                 self._ledger.count_eviction("alerts")
                 return
-            alert = table[finding.key] = Alert(finding, severity, 0, now, now, finding.count)
+            alert = table[finding.key] = Alert(
+                finding, severity, 0, now, now, finding.count, incident.id if incident else ""
+            )
             kind = "fired"
         elif severity == alert.level:
             if finding.key[0] in _COUNTED and finding.count >= 2 * alert.announced_count and _has_grown(alert, finding):
@@ -93,8 +95,16 @@ class Lifecycle:
     def incident_for(self, subject: Subject, finding: Finding | None, now: float, rules: Rules) -> Incident:
         incident = self._incidents.current(subject, finding)
         if incident is None:
-            self.resolve_all(subject, now, rules)
+            last = subject.incidents[-1] if subject.level else None
+            # A budget that is still exceeded has not resolved, so its alert moves on.
+            going_on = [alert for alert in last.open_alerts() if alert.finding.failure_class.cumulative] if last else []
+            if last:
+                for alert in going_on:
+                    alert.spent = last.spent_by(last.alerts.pop(alert.finding.key))
+                self._resolve(subject, last.open_alerts(), now, rules)
             incident = self._incidents.begin(subject, now)
+            incident.alerts = {alert.finding.key: alert for alert in going_on}
+            incident.level = max((alert.level for alert in going_on), default=0)
         return incident
 
     def resolve_quiet(self, subject: Subject, now: float, rules: Rules) -> list[Alert]:
@@ -138,12 +148,13 @@ class Lifecycle:
             alert.level, alert.resolved = 0, now
         still_open = incident.open_alerts()
         incident.stuck_alert_open = any(alert.finding.trigger.stuck for alert in still_open)
-        *others, last = sorted(alerts, key=importance)
-        for alert in others:
+        alerts = sorted(alerts, key=importance)
+        for alert in alerts[:-1]:
             self.publish("resolved", subject, alert, now, rules)
         # The incident is over only with the last of its alerts.
         incident.level = max((alert.level for alert in still_open), default=0)
-        self.publish("resolved", subject, last, now, rules)
+        for alert in alerts[-1:]:
+            self.publish("resolved", subject, alert, now, rules)
         if len(incident.alerts) >= MAX_ALERTS_ON_EDGES:
             self._drop_resolved(incident)
 

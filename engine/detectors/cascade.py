@@ -8,8 +8,13 @@ from engine.state.conversation import Conversation
 from engine.state.scope import DetectorState
 from engine.steps import Content, Delegation, Return, ToolCall
 
-SAME_ERROR = Trigger("cascade_failure", "same_error", "{agent} got the same error {count} times, last from {tools}")
-IN_A_ROW = Trigger("cascade_failure", "in_a_row", "{tools} failed {count} times in a row")
+SAME_ERROR = Trigger(
+    "cascade_failure",
+    "same_error",
+    "{agent} got the same error {count} times, last from {tools}",
+    outlasts_progress=True,
+)
+IN_A_ROW = Trigger("cascade_failure", "in_a_row", "{tools} failed {count} times in a row", outlasts_progress=True)
 
 CALLS_PER_ERROR = 25
 """An error that is rarer than one call in 25 is part of the job, however long the run."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from engine.detectors.base import Detector
-from engine.detectors.cycle_search import Path, Tangle, busiest_cycle, is_allowed, tangles
+from engine.detectors.cycle_search import Path, Tangle, busiest_cycle, tangles
 from engine.findings import NOTICE, Finding, Key, Trigger, grade, ring_edges
 from engine.rules import Rules
 from engine.state.conversation import Conversation
@@ -78,6 +78,8 @@ class Cycles(DetectorState):
         self.busy = {ends: followed for ends, followed in self.busy.items() if not loop.tangle.issuperset(ends)}
 
     def forget_edges(self, edges: Sequence[Ends]) -> None:
+        if self.busy.keys().isdisjoint(edges):
+            return
         for ends in edges:
             if self.busy.pop(ends, None) is not None and (loop := self.loop_around(ends)):
                 self.retire(loop)
@@ -100,7 +102,7 @@ class Cycle(Detector):
             if not loop.behind:
                 return _measure(loop, edge, graph, rules)
         if loop.has_others and self._may_search(state, graph, conversation, free=count <= FREE_ROTATIONS):
-            ahead = [each for each in _busy_edges(state, graph, loop.tangle) if each.count >= count]
+            ahead = [each for each in _busy_edges_among(loop.tangle, state, graph) if each.count >= count]
             if path := busiest_cycle(ahead, rules.allow_loops):
                 _follow(loop, path, state)
                 return _measure(loop, edge, graph, rules)
@@ -111,9 +113,8 @@ class Cycle(Detector):
         if not (state and state.put_off):
             return []
         state.put_off = False
-        edges = _busy_edges(state, graph)
-        found = [_take_up(tangle, edges, None, graph, rules) for tangle in tangles(edges, rules.allow_loops)]
-        return list(filter(None, found))
+        found = tangles(_busy_edges(state, graph), rules.allow_loops)
+        return list(filter(None, [_take_up(tangle, None, graph, rules) for tangle in found]))
 
     def on_resolved(self, key: Key, conversation: Conversation, rules: Rules) -> None:
         graph = conversation.stretch.graph
@@ -136,14 +137,13 @@ class Cycle(Detector):
             return None
         if loop := state.loop_around(edge.ends):
             loop.has_others = True
-            if edge.count <= loop.rotations and not is_allowed(loop.path, rules.allow_loops):
+            if edge.count <= loop.rotations and not rules.allows_loop(loop.path):
                 return None
         if not self._may_search(state, graph, conversation, free=True):
             return None
-        edges = _busy_edges(state, graph)
-        for tangle in tangles(edges, rules.allow_loops):
+        for tangle in tangles(_busy_edges(state, graph), rules.allow_loops):
             if tangle[0].issuperset(edge.ends):
-                return _take_up(tangle, edges, edge, graph, rules)
+                return _take_up(tangle, edge, graph, rules)
         return None
 
     def _may_search(self, state: Cycles, graph: Graph, conversation: Conversation, *, free: bool) -> bool:
@@ -191,19 +191,23 @@ def _warning_at(rules: Rules) -> int:
     return first
 
 
-def _busy_edges(state: Cycles, graph: Graph, among: frozenset[str] | None = None) -> list[Edge]:
-    successors = graph.successors
-    return [successors[a][b] for a, b in state.busy if among is None or (a in among and b in among)]
+def _busy_edges(state: Cycles, graph: Graph) -> list[Edge]:
+    return [graph.successors[source][target] for source, target in state.busy]
 
 
-def _take_up(tangle: Tangle, edges: list[Edge], closing: Edge | None, graph: Graph, rules: Rules) -> Finding | None:
+def _busy_edges_among(agents: frozenset[str], state: Cycles, graph: Graph) -> list[Edge]:
+    outgoing = (edge for agent in sorted(agents) for edge in graph.successors[agent].values())
+    return [edge for edge in outgoing if edge.ends in state.busy and edge.ends[1] in agents]
+
+
+def _take_up(tangle: Tangle, closing: Edge | None, graph: Graph, rules: Rules) -> Finding | None:
     """Follow a tangle's busiest cycle. It takes over from the loops inside it, under the key of the largest."""
     (agents, any_cycle), state = tangle, graph.state(Cycles)
-    inside = [edge for edge in edges if agents.issuperset(edge.ends)]
+    inside = _busy_edges_among(agents, state, graph)
     path = busiest_cycle(inside, rules.allow_loops) or any_cycle
     earlier = [state.loops.pop(name) for name in sorted({state.loop_of[a] for a in agents if a in state.loop_of})]
     # An allowed loop has no alert whose key could be kept.
-    keys = [each for each in earlier if not is_allowed(each.path, rules.allow_loops)]
+    keys = [each for each in earlier if not rules.allows_loop(each.path)]
     key = max(keys, key=lambda each: len(each.tangle)).key if keys else (CYCLE.failure_class, *sorted(path))
     loop = state.loops[key[1]] = Loop(key, (), agents)
     state.loop_of.update(dict.fromkeys(agents, key[1]))
@@ -232,7 +236,7 @@ def _measure(loop: Loop, closing: Edge, graph: Graph, rules: Rules) -> Finding:
     loop.rotations = rotations = min(counts)
     loop.behind = counts.count(rotations)
     warning_at, critical_at = _warning_at(rules), rules.critical_threshold
-    if rules.allow_loops and is_allowed(path, rules.allow_loops):
+    if rules.allow_loops and rules.allows_loop(path):
         return Finding(CYCLE, loop.key, NOTICE, path, rotations, warning_at, critical_at, counts)
     severity, pace = grade(rotations, warning_at, critical_at), closing.gap
     return Finding(CYCLE, loop.key, severity, path, rotations, warning_at, critical_at, counts, (), pace, loop.tangle)

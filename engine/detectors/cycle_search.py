@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from engine.rules import is_allowed
 from engine.state.graph import Edge
 from engine.state.scope import Ends
 
@@ -17,7 +18,7 @@ Tangle = tuple[frozenset[str], Path]
 
 
 def tangles(edges: Sequence[Edge], allowed: Allowed = ()) -> tuple[Tangle, ...]:
-    """Each tangle's cycle is the shortest through its first edge that is not allowed, or else through its first."""
+    """Each tangle's cycle is the shortest through its first edge, or through the first that gives one not allowed."""
     ends = tuple([edge.ends for edge in edges])
     return (_search_cached if len(ends) <= CACHED_EDGES else _search)(ends, allowed) if len(ends) > 1 else ()
 
@@ -38,10 +39,6 @@ def busiest_cycle(edges: Sequence[Edge], allowed: Allowed) -> Path:
     return busiest
 
 
-def is_allowed(agents: Sequence[str], allowed: Allowed) -> bool:
-    return any(group.issuperset(agents) for group in allowed)
-
-
 def _search(edges: tuple[Ends, ...], allowed: Allowed) -> tuple[Tangle, ...]:
     import networkx  # It is slow to import, and a sidecar has to start quickly.
 
@@ -49,14 +46,14 @@ def _search(edges: tuple[Ends, ...], allowed: Allowed) -> tuple[Tangle, ...]:
     graph.add_edges_from(edges)
     groups = [frozenset(group) for group in networkx.strongly_connected_components(graph) if len(group) > 1]
     group_of = {agent: group for group in groups for agent in group}
-    through: dict[frozenset[str], Ends] = {}
+    found: dict[frozenset[str], Path] = {}
     for source, target in sorted(edges, key=lambda ends: is_allowed(ends, allowed)) if allowed else edges:
-        if source != target and target in group_of.get(source, ()):
-            through.setdefault(group_of[source], (source, target))
-    return tuple(
-        (group, (source, *networkx.bidirectional_shortest_path(graph, target, source)[:-1]))
-        for group, (source, target) in through.items()
-    )
+        group = group_of.get(source, frozenset())
+        if source != target and target in group and (group not in found or is_allowed(found[group], allowed)):
+            path = (source, *networkx.bidirectional_shortest_path(graph, target, source)[:-1])
+            if group not in found or not is_allowed(path, allowed):
+                found[group] = path
+    return tuple(found.items())
 
 
 _search_cached = lru_cache(maxsize=512)(_search)

@@ -8,9 +8,14 @@ from engine.state.conversation import Conversation
 from engine.state.scope import DetectorState
 from engine.steps import Delegation, Return, RunEnd, UserTurn
 
-DEPTH = Trigger("subagent_explosion", "depth", "Subagents are nested {count} deep, down to {path}")
+DEPTH = Trigger(
+    "subagent_explosion", "depth", "Subagents are nested {count} deep, down to {path}", outlasts_progress=True
+)
 FAN_OUT = Trigger(
-    "subagent_explosion", "fan_out", "{count} calls to subagents brought no new answer, the latest {path}"
+    "subagent_explosion",
+    "fan_out",
+    "{count} calls to subagents brought no new answer, the latest {path}",
+    outlasts_progress=True,
 )
 
 REMEMBERED_AGENTS = 1000

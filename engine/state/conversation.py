@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec import Struct, field, structs
 
-from engine.alerting.incident import Alert, Incident
+from engine.alerting.incident import WHOLE_INCIDENTS, Alert, Incident
 from engine.findings import Key
 from engine.progress import Memory
 from engine.spend import Usage
@@ -110,8 +110,6 @@ class Subject(Scope, gc=False):
         self.begin_turn(self.stretch.began)
         self.states = {kind: state for kind, state in self.states.items() if kind.kept_when_idle}
         self.notices = {}
-        for incident in self.incidents:
-            incident.keep_worst_alerts()
 
     def may_be_looping(self) -> bool:
         return True
@@ -185,7 +183,9 @@ class Conversation(Subject, gc=False):
         names = len(self.work.open_tasks) + len(self.traces) + len(self.agents) + len(memory.sketches)
         for state in (*self.states.values(), *self.turn.states.values()):
             names += state.names()
-        edges_and_alerts = len(self.notices) + (len(self.incidents[-1].alerts) if self.incidents else 0)
+        edges_and_alerts = len(self.notices)
+        for incident in self.incidents[-WHOLE_INCIDENTS:]:
+            edges_and_alerts += len(incident.alerts)
         for graph in graphs:
             edges_and_alerts += graph.size
         # The newest name stands for the length of all.

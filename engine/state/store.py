@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from engine.alerting.incident import Incident
+from engine.alerting.incident import WHOLE_INCIDENTS, Incident
 from engine.bounded_map import BoundedMap
 from engine.conversation_ids import is_plainly_unique
 from engine.state.conversation import BASE_BYTES, Conversation, Group, Subject
@@ -60,11 +60,13 @@ class Store:
     def enter(self, id: str, service: str, trace: str, time: float, now: float) -> Conversation:
         """The conversation for a step, new if need be."""
         conversation = self._newest
-        if conversation is None or conversation.id != id or conversation.service != service:
-            by_service = self._conversations.get(id)
-            conversation = (by_service and (by_service.get(service) or self._join(by_service, id, service, trace))) or (
-                self._start(id, service, time, now)
-            )
+        if (
+            conversation is None
+            or conversation.id != id
+            or conversation.service != service
+            or conversation.trace != trace != ""
+        ):
+            conversation = self._lookup(id, service, trace) or self._start(id, service, time, now)
             key = conversation.key
             self.open.put(key, conversation, None if key in self.open else BASE_BYTES)
             self._newest = conversation
@@ -112,18 +114,26 @@ class Store:
         subject = self.subjects[incident.subject]
         self.edit(subject)
         del self.incidents[incident.subject, incident.number]
-        subject.incidents = [other for other in subject.incidents if other is not incident]
+        subject.incidents.remove(incident)
         if not subject.incidents and subject.key not in self.open:
             self._drop(subject)
 
-    def _join(self, by_service: dict[str, Conversation], id: str, service: str, trace: str) -> Conversation | None:
-        """Another service's conversation with this id, if the two plainly mean the same one."""
-        conversation = self._by_trace.get(trace)
-        if conversation is None or conversation.id != id:
-            conversation = next(iter(by_service.values()))
-            # One that was stopped before its first step has no service yet.
-            if conversation.service and id != trace and not is_plainly_unique(id):
-                return None
+    def _lookup(self, id: str, service: str, trace: str) -> Conversation | None:
+        """The service's own conversation with this id, or another service's if the two plainly mean the same one."""
+        by_service = self._conversations.get(id)
+        if by_service is None:
+            return None
+        own, of_trace = by_service.get(service), self._by_trace.get(trace)
+        if of_trace and of_trace.id == id:
+            return of_trace if own else self._join(of_trace, service)
+        if own:
+            return own
+        first = next(iter(by_service.values()))
+        # One that was stopped before its first step has no service yet.
+        return self._join(first, service) if not first.service or id == trace or is_plainly_unique(id) else None
+
+    def _join(self, conversation: Conversation, service: str) -> Conversation:
+        by_service = self._conversations[conversation.id]
         self.edit(conversation)
         if not conversation.service:
             by_service.pop("")
@@ -174,6 +184,8 @@ class Store:
         self._newest = None
         if subject.incidents:
             subject.forget()
+            for incident in subject.incidents[-WHOLE_INCIDENTS:]:
+                self._ledger.count_eviction("alerts", incident.keep_worst_alerts())
         else:
             self._drop(subject)
 

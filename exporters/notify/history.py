@@ -24,6 +24,7 @@ class Policy(Struct, frozen=True):
 class Told(Struct, omit_defaults=True, gc=False):
     level: int = 0
     """Of the incident that the destination believes to be open."""
+    incident: int = 1
     causes: tuple[Cause, ...] = ()
     tripped: float = 0.0
     complained: float = 0.0
@@ -66,7 +67,7 @@ class History:
         if situation.level:
             told.causes = situation.causes
             told.cooling |= {cause.failure_class: (situation.time, cause.severity) for cause in situation.causes}
-        told.level, told.refused = situation.level, 0.0
+        told.level, told.incident, told.refused = situation.level, situation.incident, 0.0
         told.tripped, told.complained = (trip.time, trip.complained) if trip else (0.0, 0.0)
 
     def refused(self, announcement: Announcement, now: float) -> None:
@@ -97,8 +98,10 @@ def _kind(situation: Situation, told: Told, policy: Policy) -> AnnouncementKind 
         return "stop_ignored"
     if told.tripped and not trip:
         return "resumed"
-    if told.level:
-        return "resolved" if not situation.level else "escalated" if situation.level > told.level else None
+    if told.level and not situation.level:
+        return "resolved"
+    if told.level and told.incident == situation.incident:
+        return "escalated" if situation.level > told.level else None
     for cause in situation.causes if situation.level else ():
         announced, severity = told.cooling.get(cause.failure_class, (0.0, 0))
         is_news = cause.severity > severity or situation.time - announced >= policy.cooldown

@@ -41,12 +41,16 @@ class Situation(Struct, frozen=True, gc=False):
     usd_per_minute: float = 0.0
     conversations: tuple[str, ...] = ()
     """Of an incident that spans conversations: the latest of them."""
+    incident: int = 1
+    """Its number among the conversation's."""
     shown_id: str = ""
     """The conversation's id, where its key is another."""
 
     def replaces(self, earlier: "Situation") -> bool:
         """Whether nothing goes untold if only this one is sent."""
         same_trip = earlier.trip is None or (self.trip is not None and self.trip.time == earlier.trip.time)
+        if self.incident != earlier.incident:
+            return False
         return same_trip and self.level >= earlier.level and bool(self.level) == bool(earlier.level)
 
 
@@ -81,6 +85,7 @@ def situation_of(views: Views, id: str, now: float) -> Situation | None:
         incident.wasted_usd if stuck else 0.0,
         conversation.usd_per_minute,
         incident.members,
+        incident.head.number,
         conversation.id if conversation.id != id else "",
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import convert, msgpack
 
-from engine.findings import Finding
+from engine.findings import Finding, ring_edges
 from loopsight.storage import records
 from loopsight.storage.snapshot import SubjectRecord
 
@@ -21,7 +21,7 @@ def migrate(frames: Iterator[bytes]) -> tuple[records.Overview, list[SubjectReco
     old: dict[str, Fields] = {each["id"]: each for each in map(msgpack.decode, frames)}
     trips = {id: each["trip"] for id, each in old.items() if each.get("trip")}
     for id, each in old.items():
-        if (owner := each.get("stopped_by")) in trips and not old[owner].get("shared"):
+        if (owner := each.get("stopped_by")) in trips and id == old[owner].get("stop_through"):
             trips[owner]["through"] = id
     incidents = [id for id in head["incidents"] if old[id].get("alerts") or id in trips]
     kept = dict.fromkeys((*incidents, *head["open"]))
@@ -73,15 +73,17 @@ def _stretch(old: Fields, detectors: Fields) -> Fields:
 
 def _graph(old: Fields) -> Fields:
     edges = [edge for targets in old["successors"].values() for edge in targets.values()]
-    followed = [tuple(edge["ends"]) for edge in edges if edge["on_loop"]]
     rates = {tuple(edge["ends"]): edge["rate"] for edge in edges}
+    # Only the followed cycles are kept. The other edges are new when they are used again, and the tangles grow back.
+    loops = {name: loop | {"tangle": loop["path"]} for name, loop in old["loops"].items() if name in loop["path"]}
+    followed = [ends for loop in loops.values() for ends in ring_edges(tuple(loop["path"]))]
     cycles = {
         "first_lap": bool(old["first_lap"]),
         "busy": dict.fromkeys(followed, True),
         "senders": [source for source, _ in followed],
         "receivers": [target for _, target in followed],
-        "loops": old["loops"],
-        "loop_of": old["loop_of"],
+        "loops": loops,
+        "loop_of": {agent: name for name, loop in loops.items() for agent in loop["path"]},
     }
     return old | {
         "edge_rows": [[edge[name] for name in ("ends", "time", "count", "weight", "gap")] for edge in edges],

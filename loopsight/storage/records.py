@@ -48,6 +48,7 @@ class Trigger(Record):
     summary: str
     """The finished sentence, so that an alert outlives the detector that raised it."""
     stuck: bool = True
+    outlasts_progress: bool = False
 
 
 class Finding(Record):
@@ -71,6 +72,7 @@ class Alert(Record):
     fired: float
     detected: float
     announced_count: float
+    incident: str = ""
     resolved: float = 0.0
     trace: str = ""
     span: str = ""

@@ -224,3 +224,11 @@ def test_searches_that_were_put_off_end_at_the_busiest_cycle(seed):
 
     found = [entry.topology.occurrence_count for entry in story.summary().alerts if entry.failure_class == CYCLE]
     assert max(found, default=0) == max(filter(has_cycle, range(5, 61)), default=0)
+
+
+def test_a_cycle_is_not_allowed_just_because_each_of_its_edges_is():
+    story = Story(allow_loops=[["a", "b"], ["b", "c"], ["c", "a"]], **NO_RATES)
+    for _ in range(15):
+        story.ring("ab", 1)
+        story.ring("abc", 1)
+    assert (story.entry(CYCLE).severity, story.entry(CYCLE).topology.agent_count) == ("CRITICAL", 3)

@@ -1,6 +1,9 @@
+from collections import Counter
+
 import pytest
 
 from engine.inputs import Stop
+from exporters.entries import entry_of
 from tests.story import Story
 
 NO_RATES = {"per_edge_limit": 10**9, "global_limit": 10**9}
@@ -104,3 +107,48 @@ def test_a_cycle_does_not_cover_what_was_over_before_it_began():
     for _ in range(5):
         story.handoff("b", "a")
     assert story.alerts() == {"cyclic_delegation": "WARNING", "repetitive_delegation": "WARNING"}
+
+
+@pytest.mark.parametrize(("every", "seconds"), [(25, 1), (5, 15)])
+def test_an_error_that_keeps_coming_between_progress_is_one_incident(every, seconds):
+    story = Story(ceiling_calls=10**6)
+    for n in range(1500):
+        if n % every:
+            story.tool("read", f"page {n:b}x", f"text {n:b}x", after=0)
+        else:
+            story.tool("deploy", f"try {n}", "HTTP 403 Forbidden", failed=True, after=0)
+        story.wait(seconds)
+    assert (len(story.summary().incidents), "cascade_failure" in story.alerts()) == (1, True)
+
+
+def test_a_budget_that_is_still_exceeded_does_not_resolve_with_its_incident():
+    story = Story(budget_usd=0.1)
+    for question in ("ants", "bees", "cows"):
+        story.user(question)
+        repeat(story, 6, 0.05, question)
+    assert (len(story.summary().incidents), story.life("budget_exceeded")) == (3, ["fired"])
+    fired = next(change for change in story.changes if change.state.alert.finding.key == ("budget_exceeded",))
+    assert entry_of(fired.state, "session").event_id == story.entry("budget_exceeded").event_id
+
+
+def test_open_incidents_do_not_push_each_other_out_of_a_table_full_of_stops():
+    story = Story({"max_incidents": 40})
+    for n in range(39):
+        story.model(conversation=f"stopped-{n}")
+        story.engine.apply(Stop(story.now, f"stopped-{n}", True))
+    for _ in range(14):
+        for id in "xy":
+            story.ring("ab", 1, conversation=id)
+    assert {incident.id for incident in story.summary().incidents if incident.active} == {"x", "y"}
+    assert story.life("cyclic_delegation").count("fired") <= 3
+
+
+def test_only_the_latest_incidents_of_a_conversation_keep_all_their_alerts():
+    story = Story(per_edge_limit=1)
+    for turn in range(12):
+        story.user(f"question {turn}")
+        for edge in [*range(15)] * 2:
+            story.handoff(f"a{edge}", "b")
+    summary = story.summary()
+    assert Counter(len(incident.event_ids) for incident in summary.incidents) == {15: 10, 10: 2}
+    assert summary.evicted["alerts"] == 10

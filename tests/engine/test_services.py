@@ -74,3 +74,13 @@ def test_the_api_takes_the_service():
         verdicts = [sidecar.get(f"/api/conversations/1/verdict{query}") for query in ("", "?service=other")]
         assert [verdict.status for verdict in verdicts] == [409, 200]
         assert sidecar.post("/api/verdicts?service=other", {"ids": ["1"]}).body["stopped"] == {}
+
+
+def test_a_shared_trace_joins_services_that_had_each_used_the_id():
+    story = Story()
+    for story.service, trace in (("front", "aa"), ("back", "bb")):
+        story.model(conversation="ticket-42", trace=trace)
+    for _ in range(5):
+        for story.service, hop in (("front", "ab"), ("back", "ba")):
+            story.handoff(*hop, conversation="ticket-42", trace="cc")
+    assert story.alerts() == {"cyclic_delegation": "WARNING"}

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from engine.inputs import Configuration
-from engine.steps import Delegation
+from engine.steps import Delegation, UserTurn
 from exporters.notify import destination, history
 from exporters.notify.notifier import Notifier, send_test
 from exporters.notify.settings import NotifySettings
@@ -321,3 +321,19 @@ def test_bad_settings_are_named_without_their_value(values, named):
     with pytest.raises(ValueError, match=named) as raised:
         NotifySettings(**values)
     assert "s3cret" not in str(raised.value)
+
+
+async def test_a_second_incident_is_announced_although_the_first_was_still_open(inbox):
+    fleet = Fleet()
+    async with notifying(fleet, inbox):
+        fleet.laps(15)
+        await heard(fleet, 1)
+        fleet.observe(UserTurn(time.time(), "docs", "c1", "", text=7))
+        fleet.call_one_tool(20)
+        await heard(fleet, 2)
+        fleet.go_quiet()
+    assert [(body["event"], body["type"]) for body in inbox.bodies] == [
+        ("firing", "cyclic_delegation"),
+        ("firing", "tool_chain"),
+        ("resolved", "tool_chain"),
+    ]

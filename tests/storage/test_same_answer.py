@@ -86,6 +86,8 @@ def live(settings, clock, seed, endings):
     service = Run(settings, Pricer({}), fault, resumable=True)
     for _ in range(400):
         move(chance, service.pipeline, clock)
+        # Whether or not the process ends here, no tick comes for a while.
+        clock.now += chance.choice([0] * 9 + [100])
         ending = endings()
         if ending in ("checkpoint", "terminate"):
             asyncio.run(service.checkpoint({}, []))
