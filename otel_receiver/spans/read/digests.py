@@ -12,7 +12,7 @@ from otel_receiver.dialects.answered_calls import answered_calls
 from otel_receiver.dialects.arguments import without_call_id
 from otel_receiver.dialects.conventions import HANDOFF, PASS_CONTROL, RUNS
 from otel_receiver.dialects.messages import parsed, text_of, user_text
-from otel_receiver.dialects.model import AGENT, MODEL, Reading
+from otel_receiver.dialects.model import AGENT, MODEL, WRAPPER, Reading
 from otel_receiver.spans import phrases
 from otel_receiver.spans.read.attributes import has_failed, read_prompt
 from otel_receiver.spans.read.notes import TraceNotes
@@ -59,10 +59,8 @@ class Digests:
     ) -> SpanRecord:
         """Adds what the prompt of a model call, an agent or a whole run tells."""
         from_model = span.role == MODEL
-        may_be_first = span.start <= notes.first_prompt_start and (
-            from_model or span.role == AGENT or reading.operation in RUNS or not span.parent
-        )
-        may_imply = from_model and not notes.tools.has_tool_spans(span)
+        may_be_first = span.start <= notes.first_prompt_start
+        may_imply = from_model and plan.prompt is not None and not notes.tools.has_tool_spans(span)
         # Such an agent may have been called with no tool span around it.
         may_be_called = (
             span.role == AGENT
@@ -72,7 +70,7 @@ class Digests:
         if not (may_be_first or may_imply or may_be_called):
             return span
         prompt, text = read_prompt(reading, plan, values), ""
-        if may_be_first or may_be_called:
+        if prompt and (may_be_first or may_be_called):
             prompt = parsed(prompt)
             text = user_text(prompt)
         if may_imply and (implied := self._implied_calls(prompt)):
@@ -91,6 +89,11 @@ class Digests:
             ImpliedCall(digest_prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result))
             for call, tool, arguments, result in answered_calls(prompt)
         )
+
+
+def may_open_run(span: SpanRecord, reading: Reading) -> bool:
+    """Whether the input of a span that is no model call may be what a person typed."""
+    return span.role == AGENT or (span.role == WRAPPER and (reading.operation in RUNS or not span.parent))
 
 
 def with_answer(span: SpanRecord, answer: Plain) -> SpanRecord:

@@ -12,7 +12,7 @@ from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, R
 from otel_receiver.spans.errors import log_error
 from otel_receiver.spans.names import AttributeNames
 from otel_receiver.spans.read.attributes import read_attributes
-from otel_receiver.spans.read.digests import Digests, with_answer
+from otel_receiver.spans.read.digests import Digests, may_open_run, with_answer
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan, Shapes
 from otel_receiver.spans.read.targets import target_of
@@ -147,7 +147,7 @@ class SpanReader:
         notes.add(record)
         if role != WRAPPER:
             self._coverage[service, dialect.name, role, reading.agent != "", complete, reading.undercounts] = None
-        if role != TOOL and (role != MODEL or plan.prompt is not None or reading.answer):
+        if (plan.prompt is not None or reading.answer) if role == MODEL else may_open_run(record, reading):
             self._with_messages.append((start, place, reading, plan, values))
         return record
 
