@@ -61,7 +61,8 @@ class Incidents:
             incident.spent_before = (usage.tokens, usage.usd)
         if incident.stretch != number:
             for alert in incident.alerts.values():
-                alert.spent = incident.spent_by(alert)
+                if alert.stretch == incident.stretch:
+                    alert.spent = incident.spent
             incident.turn, incident.stretch = subject.turn.number, number
         if stuck:
             incident.stuck_alert_open = True

@@ -161,8 +161,10 @@ class Lifecycle:
     def _locate(self, alert: Alert, subject: Subject, incident: Incident | None) -> None:
         if incident:
             self._incidents.follow(incident, subject, stuck=alert.finding.trigger.stuck)
-        alert.trace, alert.span, alert.stretch = subject.trace, subject.span, subject.stretch.number
-        alert.last_progress, alert.spent = subject.stretch.began, subject.spent_since_progress()
+        else:
+            alert.spent = subject.spent_since_progress()
+        alert.trace, alert.span = subject.trace, subject.span
+        alert.stretch, alert.last_progress = subject.stretch.number, subject.stretch.began
 
     def _announce(
         self, kind: ChangeKind, alert: Alert, subject: Subject, incident: Incident | None, now: float, rules: Rules

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from engine.spend import Meter, Usage, fresh_tokens, weight
+from engine.spend import Meter, Usage, weight
 from engine.steps import ModelCall
 
 
@@ -12,10 +12,10 @@ class Account(Struct, gc=False):
     """Dollars as the detectors see them, in which unpriced tokens are not free."""
     meter: Meter = field(default_factory=Meter)
 
-    def charge(self, call: ModelCall, time: float) -> None:
+    def charge(self, call: ModelCall, time: float, fresh_tokens: int) -> None:
         self.usage.add(call)
-        self.weight += weight(call)
-        self.meter.add(time, fresh_tokens(call), call.usd or 0.0)
+        self.weight += weight(call) if call.usd is None else call.usd
+        self.meter.add(time, fresh_tokens, call.usd or 0.0)
 
     def transfer_in(self, tokens: int, usd: float, time: float, *, unpriced: bool) -> None:
         """Add what another account has spent, of which only the sums are known."""

@@ -89,8 +89,8 @@ class Subject(Scope, gc=False):
         return bool(self.incidents) and self.incidents[-1].is_wasting(self.stretch.number)
 
     def spent_since_progress(self) -> tuple[int, float]:
-        usage = self.account.usage
-        return usage.tokens - self.stretch.tokens, usage.usd - self.stretch.usd
+        usage, stretch = self.account.usage, self.stretch
+        return usage.input_tokens + usage.output_tokens - stretch.tokens, usage.usd - stretch.usd
 
     def velocity(self, now: float, window: int) -> tuple[int, float]:
         """Tokens and dollars in the window, by the sender's own clock."""

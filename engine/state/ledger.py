@@ -100,11 +100,11 @@ class Ledger:
             self._make_room_for_name(self.spend, ALL_OTHERS, lambda usage: usage.tokens, Usage.absorb)
             usage = self.spend.setdefault(key, Usage())
         usage.add(step)
-        time = step.time if step.time < now else now
-        conversation.account.charge(step, time)
+        time, tokens = step.time if step.time < now else now, fresh_tokens(step)
+        conversation.account.charge(step, time, tokens)
         if now - time <= MAX_VELOCITY_WINDOW:
-            self.meter.add(time, fresh_tokens(step), step.usd or 0.0)
-        if agent := self._attribution(conversation, step.agent):
+            self.meter.add(time, tokens, step.usd or 0.0)
+        if agent := conversation.agents.get(step.agent) or self._attribution(conversation, step.agent):
             if agent.reached_from and (route := self.routes.get((step.service, agent.reached_from, step.agent))):
                 route.charge().add(step)
             else:

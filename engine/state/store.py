@@ -123,7 +123,10 @@ class Store:
         by_service = self._conversations.get(id)
         if by_service is None:
             return None
-        own, of_trace = by_service.get(service), self._by_trace.get(trace)
+        own = by_service.get(service)
+        if own and own.trace == trace:
+            return own
+        of_trace = self._by_trace.get(trace)
         if of_trace and of_trace.id == id:
             return of_trace if own else self._join(of_trace, service)
         if own:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from exporters.text import printable
 from loopsight.config import configure
 from loopsight.config.settings import Settings, UsageError
+from loopsight.runtime.garbage import calm_garbage_collector
 
 _DETECTION = ("rules", "limits")
 _SERVICE = ("output", "reporting", *_DETECTION, "otel", "notify", "stop_hook")
@@ -38,6 +39,7 @@ def _serve(arguments: argparse.Namespace, settings: Settings) -> int:
 def _analyze(arguments: argparse.Namespace, settings: Settings) -> int:
     from loopsight.cli.analyze import analyze
 
+    calm_garbage_collector()
     return analyze(arguments.files, settings, as_json=arguments.json, html=arguments.html)
 
 

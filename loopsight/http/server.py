@@ -17,7 +17,8 @@ from loopsight.http import listeners
 from loopsight.http.slow_headers import refuse_slow_headers
 from loopsight.http.web_app import make_app
 from loopsight.runtime import console
-from loopsight.runtime.service import Service, calm_garbage_collector
+from loopsight.runtime.garbage import calm_garbage_collector
+from loopsight.runtime.service import Service
 from otel_receiver.intake import Forward
 
 DRAIN_SECONDS = 2.0

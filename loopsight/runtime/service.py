@@ -169,12 +169,6 @@ class Service:
             _log.info("[sidecar] report: %s" if not self.shared else "Report: %s", self.run.folder.path / "report.html")
 
 
-def calm_garbage_collector() -> None:
-    """A full collection over many conversations holds up intake, so it runs by the clock and seldom."""
-    gc.freeze()
-    gc.set_threshold(10_000, 5, 1_000_000)
-
-
 async def _collect() -> None:
     gc.collect()
 

@@ -71,7 +71,7 @@ class Status(Message):
     message: str | None = None
 
 
-class Event(Message):
+class SpanEvent(Message):
     name: str | None = None
     attributes: list[KeyValue] | None = None
 
@@ -95,7 +95,7 @@ class JsonSpan(Message):
     end_time_unix_nano: Nanoseconds | None = None
     attributes: list[KeyValue] | None = None
     status: Status | None = None
-    events: list[Event] | None = None
+    events: list[SpanEvent] | None = None
     links: list[Link] | None = None
 
     def as_span(self) -> Span:

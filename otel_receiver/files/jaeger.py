@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, field
 
 from otel_receiver.decode import Batch, DecodeError, Group, JsonSpan, Plain
-from otel_receiver.decode.otlp_json import AnyValue, Event, HexId, KeyValue, Link, Status
+from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Link, SpanEvent, Status
 from otel_receiver.decode.values import UNKNOWN_SERVICE
 from otel_receiver.files.records import Record, parse, parts
 from otel_receiver.scalars import name_of
@@ -101,9 +101,9 @@ def _span(span: _Span, tags: dict[str, Plain]) -> JsonSpan:
     )
 
 
-def _event(log: _Log) -> Event:
+def _event(log: _Log) -> SpanEvent:
     name = next((name_of(tag.value) for tag in log.fields or () if tag.key == "event"), "")
-    return Event(name, _attributes(log.fields))
+    return SpanEvent(name, _attributes(log.fields))
 
 
 def _attributes(tags: list[_Tag] | None) -> list[KeyValue]:

@@ -76,9 +76,6 @@ class Forest:
         closed, self._closed = self._closed, []
         return closed
 
-    def touch_all(self, now: float) -> None:
-        self._trees.touch_all(now)
-
     def _open(self, trace: str, grown: dict[str, Growth]) -> Growth:
         """A tree is out of the map while it grows, so that nothing can evict it meanwhile."""
         tree = self._trees.take(trace)

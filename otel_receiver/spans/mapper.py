@@ -58,8 +58,3 @@ class SpanMapper:
         """Release everything, at the end of the input."""
         self._forest.close_all()
         return self._inference.flush(self._forest.take_closed())
-
-    def restart_waits(self, now: float) -> None:
-        """After a replay, have everything wait afresh, so that the time when nobody listened does not count."""
-        self._inference.restart_waits(now)
-        self._forest.touch_all(now)

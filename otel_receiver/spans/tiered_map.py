@@ -59,10 +59,6 @@ class TieredMap(Generic[V]):
     def take_all(self) -> list[V]:
         return [self._removed(entry) for entry in self._entries.discard_oldest(lambda _: True, len(self._entries))]
 
-    def touch_all(self, now: float) -> None:
-        for entry in self._entries.values():
-            entry.touched = now
-
     def _is_spared(self, entry: _Entry[V]) -> bool:
         weights = self._weights
         if weights[FINISHED] > self._entries.capacity * _FINISHED_SHARE:

@@ -100,12 +100,3 @@ def test_nothing_is_due_until_a_wait_is_over_or_a_trace_is_idle():
     driver.wait()
     assert [driver.mapper.is_due(now) for now in (3600, 7 * 3600)] == [False, True]
     assert not driver.wait(7 * 3600).wait().mapper.is_due(10**6)
-
-
-def test_the_time_between_two_processes_does_not_count_as_waiting():
-    root = span("request", 0, 9)
-    driver = restarted(Driver().send(agent("a", 0, 1, parent=root), agent("c", 2, 3, parent=root)))
-    driver.now = 24 * 3600
-    driver.mapper.restart_waits(driver.now)
-    driver.wait(5).send(agent("b", 1, 2, parent=root)).wait()
-    assert driver.edges == {("a", "b", "handoff"): 1, ("b", "c", "handoff"): 1}

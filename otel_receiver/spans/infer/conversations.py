@@ -91,9 +91,6 @@ class Conversations:
     def forget_idle(self, now: float) -> None:
         self._runs.take_idle(now)
 
-    def touch_all(self, now: float) -> None:
-        self._runs.touch_all(now)
-
     def _count_eviction(self, _: object) -> None:
         self._counts.evicted += 1
 

@@ -65,10 +65,6 @@ class Inference:
     def is_due(self, now: float) -> bool:
         return self._scheduler.is_due(now) or self._conversations.has_idle(now)
 
-    def restart_waits(self, now: float) -> None:
-        self._scheduler.restart(now)
-        self._conversations.touch_all(now)
-
     def _take_up(self, rules: TraceRules, spans: Iterable[SpanRecord]) -> None:
         scheduler, emit = self._scheduler, rules.emit
         for span in filter(may_give_steps, spans):

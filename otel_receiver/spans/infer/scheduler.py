@@ -14,8 +14,6 @@ from otel_receiver.spans.tree import Tree
 
 DELAY_SECONDS = 1.75
 """With a tick every quarter of a second, no delay is longer than two seconds."""
-RESTART_SECONDS = 5.0
-"""Added to the delay after a restart, since senders are still backing off."""
 MAX_WAITING_SPANS = 35_000
 """A delay is no longer than it takes this many more spans to arrive. In a file, that is all that it is."""
 MAX_JOBS_FOR_ONE_SPAN = 512
@@ -121,11 +119,6 @@ class Scheduler:
         while self._delayed:
             due, self._delayed = self._delayed, deque()
             self._run(sorted(due, key=_by_time))
-
-    def restart(self, now: float) -> None:
-        """Jobs that come later queue up behind these, so their order is kept."""
-        for job in self._delayed:
-            job.due = now + DELAY_SECONDS + RESTART_SECONDS
 
     def _delay(self, job: _Job) -> None:
         job.due, job.position = self._now + DELAY_SECONDS, self._position
