@@ -30,7 +30,7 @@ class SidecarRoutes:
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/ingest", self.ingest), web.post("/trace", self.trace)]
 
-    async def ingest(self, request: web.Request) -> web.Response:
+    async def ingest(self, request: web.Request) -> web.StreamResponse:
         step = delegation_of(await read_object(request, _MISSING), time())
         if step is None:
             raise refusal(web.HTTPBadRequest, _MISSING, "source and target must be text, and not empty")
@@ -39,7 +39,7 @@ class SidecarRoutes:
         verdict = self._backend.views.verdict(step.conversation, step.service)
         # Let the other requests that are ready be judged first: a send between each two empties the CPU's caches.
         await asyncio.sleep(0)
-        return conflict(verdict, "/ingest") if verdict else web.Response(status=204)
+        return conflict(verdict, "/ingest") if verdict else web.StreamResponse(status=204)
 
     async def trace(self, request: web.Request) -> web.Response:
         body = await read_object(request, _UNKNOWN)

@@ -9,6 +9,7 @@ from msgspec import structs
 from engine.core import Engine
 from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
 from engine.steps import Step
+from engine.views import Change
 from exporters.protocol import Exporter
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
@@ -44,7 +45,8 @@ class Pipeline:
         if (self._engine.apply(tick) or self._tick_owed) and self._timeline:
             self._timeline.record(tick)
         self._tick_owed = False
-        self._publish()
+        if changes := self._engine.take_changes():
+            self._publish(changes)
 
     def finish(self, waiting_steps: Sequence[Step] = ()) -> None:
         """The ending is provisional: a restart goes on from the moment before it."""
@@ -79,10 +81,10 @@ class Pipeline:
             self._timeline.record(input)
         self._engine.apply(input)
         self._tick_owed = True
-        self._publish()
-
-    def _publish(self) -> None:
         if changes := self._engine.take_changes():
-            for exporter in self.exporters:
-                with self._faults.isolating(type(exporter).__name__):
-                    exporter.changed(changes)
+            self._publish(changes)
+
+    def _publish(self, changes: Sequence[Change]) -> None:
+        for exporter in self.exporters:
+            with self._faults.isolating(type(exporter).__name__):
+                exporter.changed(changes)
