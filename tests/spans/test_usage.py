@@ -176,3 +176,21 @@ def test_a_running_total_is_not_taken_for_a_hosted_agents_usage():
     root = span("swarm", 0, 9)
     driver = Driver().send(chat(0, 1, parent=root), agent("a", 2, 5, HOSTED, parent=root), scope="strands.tracer")
     assert driver.flush().totals["input_tokens"] == 100
+
+
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize("named", [{}, {"gen_ai.conversation.id": "c"}])
+@pytest.mark.parametrize(("stated", "counted"), [(300, 300), (700, 1000)])
+def test_an_agents_total_is_not_counted_again_if_its_model_spans_lost_their_trace(live, named, stated, counted):
+    total = {"gen_ai.usage.input_tokens": stated, "gen_ai.usage.output_tokens": 30}
+    driver = Driver(live=live).send(*(chat(at, at + 0.5, named) for at in (1, 2, 3)))
+    assert driver.send(agent("a", 0, 4, total | named)).flush().totals["input_tokens"] == counted
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_tool_span_that_lost_its_trace_is_not_counted_again_from_the_prompt(live):
+    root, arguments = span("job", 0, 9), json.dumps(tool_exchange("lookup")[-2]["parts"][0]["arguments"])
+    driver = Driver(live=live).send(
+        chat(0, 1, parent=root), tool("lookup", 1, 2, {"gen_ai.tool.call.arguments": arguments})
+    )
+    assert driver.send(chat(3, 4, PROMPT_WITH_RESULT, parent=root)).flush().tools == {"lookup": 1}

@@ -13,6 +13,7 @@ from otel_receiver.spans.infer.named_scopes import NamedScopes
 from otel_receiver.spans.infer.owners import Owners
 from otel_receiver.spans.infer.scheduler import Scheduler
 from otel_receiver.spans.infer.statements import Statements
+from otel_receiver.spans.infer.strays import Strays
 from otel_receiver.spans.tool_evidence import ToolEvidence
 from otel_receiver.spans.tree import Tree
 
@@ -25,6 +26,7 @@ class Shared(Struct, frozen=True):
     agents: KnownAgents
     named_scopes: NamedScopes
     conversations: Conversations
+    strays: Strays
     counts: Counts
 
 

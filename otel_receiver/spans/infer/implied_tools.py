@@ -50,6 +50,7 @@ class ImpliedTools(Struct, gc=False):
         runs = context.history.run, *context.history.earlier()
         where = span.service, context.ids.for_step(span), context.owners.best_guess(span), span.trace, span.id
         for call in calls:
-            has_span = any(call.tool in run.tools for run in runs)
+            has_span = context.shared.strays.take_tool_call(span.service, call)
+            has_span = has_span or any(call.tool in run.tools for run in runs)
             if not has_span and not context.shared.agents.behind(span.service, call.tool):
                 context.shared.emit(ToolCall(span.start, *where, call.tool, 0.0, False, call.content))

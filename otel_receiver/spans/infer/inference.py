@@ -12,6 +12,7 @@ from otel_receiver.spans.infer.conversations import Conversations
 from otel_receiver.spans.infer.known_agents import KnownAgents
 from otel_receiver.spans.infer.named_scopes import NamedScopes
 from otel_receiver.spans.infer.scheduler import Scheduler
+from otel_receiver.spans.infer.strays import Strays
 from otel_receiver.spans.infer.trace_rules import TraceRules
 from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tree import MISSING, Tree, may_give_steps
@@ -29,7 +30,9 @@ class Inference:
         self._scheduler = Scheduler(counts, live=live)
         self._conversations = Conversations(counts)
         agents, scopes = KnownAgents(counts), NamedScopes(counts)
-        self._shared = Shared(self._steps.append, self._scheduler, agents, scopes, self._conversations, counts)
+        self._shared = Shared(
+            self._steps.append, self._scheduler, agents, scopes, self._conversations, Strays(counts), counts
+        )
         self._rules: dict[Tree, TraceRules] = {}
         """For as long as the forest has the tree."""
 

@@ -74,6 +74,7 @@ class TraceRules(Struct, frozen=True, gc=False):
             elif span.role == TOOL:
                 context.tools.add_tool(span)
             if not span.parent:
+                shared.strays.add(span)
                 shared.scheduler.wait(waits.FOR_EARLIER_RUNS, self._user_turns.decide_after_pause, span, span.start)
                 shared.scheduler.wait(waits.FOR_REST_OF_RUN, self._end, span, inf)
         if ids.outermost and (tree.activity or history.run.exchange.prompt.digest):

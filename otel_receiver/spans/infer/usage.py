@@ -69,7 +69,7 @@ class ModelCalls(Struct, gc=False):
                 self._count(span, usage, uncounted[0], span.agent or uncounted[1])
             else:
                 self._unused_replies[span.id] = usage
-        elif not self._repeats_other_spans(span):
+        elif not self._repeats_other_spans(span, usage):
             self._count(span, usage, usage.model, span.agent)
         elif dialect_named(span.dialect).totals_own_calls:
             self._context.shared.scheduler.wait(waits.FOR_MODEL_CALLS, partial(self._make_up, usage), span, span.end)
@@ -80,9 +80,10 @@ class ModelCalls(Struct, gc=False):
         self._own, self._below = kept(self._own), kept(self._below)
         self._uncounted_in, self._unused_replies = kept(self._uncounted_in), kept(self._unused_replies)
 
-    def _repeats_other_spans(self, agent: SpanRecord) -> bool:
-        """An agent's usage is its own only if no agent ran inside it, and no model span of its trace meanwhile."""
-        if agent.id in self._context.tree.turns:
+    def _repeats_other_spans(self, agent: SpanRecord, usage: Usage) -> bool:
+        """An agent's usage is its own only if no agent ran inside it, and no model span for it meanwhile."""
+        context = self._context
+        if agent.id in context.tree.turns or context.shared.strays.add_up_to(usage, agent, context.ids.outermost):
             return True
         if agent.start == agent.end or dialect_named(agent.dialect).totals_accumulate:  # Of which calls is not known.
             return bool(self._starts)
