@@ -8,8 +8,8 @@ import grpc
 from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
-from otel_receiver.intake import MAX_BODY_BYTES, RETRY_SECONDS, Forward, Refusal, Reservation, bears_token, deliver
 from otel_receiver.receiver import Receiver, Signal
+from otel_receiver.transport import MAX_BODY_BYTES, RETRY_SECONDS, Forward, Refusal, Reservation, bears_token, deliver
 
 MESSAGE_SECONDS = 15.0
 UNREAD_MESSAGE_BYTES = 512 << 10

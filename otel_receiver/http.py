@@ -11,8 +11,8 @@ from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from msgspec import json
 
 from otel_receiver.decode import Encoding
-from otel_receiver.intake import RETRY_SECONDS, Forward, Refusal, Reservation, check_size, deliver
 from otel_receiver.receiver import SIGNALS, Receiver, Signal
+from otel_receiver.transport import RETRY_SECONDS, Forward, Refusal, Reservation, check_size, deliver
 
 PATIENCE_SECONDS = 10.0
 """How long a body may pause, and how far it may fall behind `MIN_BYTES_PER_SECOND`."""

@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 
 from compat_http.wire import refusal
 from loopsight.config.settings import Listening
-from otel_receiver.intake import bears_token
+from otel_receiver.transport import bears_token
 
 INTAKE_PATHS = frozenset(("/ingest", "/trace", "/v1/traces", "/v1/logs", "/v1/metrics"))
 

@@ -19,7 +19,7 @@ from loopsight.http.web_app import make_app
 from loopsight.runtime import console
 from loopsight.runtime.garbage import calm_garbage_collector
 from loopsight.runtime.service import Service
-from otel_receiver.intake import Forward
+from otel_receiver.transport import Forward
 
 DRAIN_SECONDS = 2.0
 IDLE_CONNECTION_SECONDS = 120.0

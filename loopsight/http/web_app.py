@@ -16,7 +16,7 @@ from loopsight.http.live_page import LivePage
 from loopsight.http.slow_headers import HEARD
 from loopsight.runtime.service import Service
 from otel_receiver.http import hang_up_if_unread, otlp_routes
-from otel_receiver.intake import Forward
+from otel_receiver.transport import Forward
 
 LAST_REQUESTS_SECONDS = 0.2
 """The client does not wait for its /trace requests before it calls /shutdown."""

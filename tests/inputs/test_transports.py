@@ -24,7 +24,7 @@ from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from otel_receiver import grpc_server, http, intake
+from otel_receiver import grpc_server, http, transport
 from tests.inputs.builders import Sink, claude_event, logs
 from tests.service import run
 
@@ -166,7 +166,7 @@ def test_a_bad_request_changes_nothing(serve, caplog, body, content_type, compre
 
 
 def test_the_limit_holds_after_decompression(serve):
-    too_large = bytes(intake.MAX_BODY_BYTES + 1)
+    too_large = bytes(transport.MAX_BODY_BYTES + 1)
 
     async def scenario(served):
         assert (await served.post(gzip.compress(too_large * 2, 1), PROTOBUF, "gzip"))[0].status == 413
@@ -218,7 +218,7 @@ async def assert_asked_to_retry(served, cause):
 
 
 def test_overload_asks_for_a_retry_and_passes(serve, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_BYTES_IN_FLIGHT", 1 << 20)
+    monkeypatch.setattr(transport, "MAX_BYTES_IN_FLIGHT", 1 << 20)
 
     async def scenario(served):
         reader, writer = await served.start_upload(1 << 20, b"{" + b" " * ((1 << 20) - 2))

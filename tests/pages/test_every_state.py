@@ -62,6 +62,14 @@ def forgotten(case):
     case.wait(7 * 3600, every=3600)
 
 
+def second_incident(case):
+    case.loop(4)
+    for _ in range(6):
+        case.tool("status", "{}", "pending")
+    case.user("Try again")
+    case.loop(16)
+
+
 def shared_incident(case):
     for number in range(40):
         case.conversation = f"run-{number}"
@@ -82,6 +90,7 @@ STATES = {
     "warning": (lambda case: case.loop(5), LOOP),
     "critical": (lambda case: case.loop(16), LOOP),
     "resolved": (resolved, LOOP),
+    "second incident": (second_incident, LOOP),
     "shared incident": (shared_incident, LOOP),
     "service budget": (service_budget, BUDGET),
     "forgotten": (forgotten, LOOP),
