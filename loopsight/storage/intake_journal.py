@@ -7,6 +7,7 @@ arrival and the entry.
 import asyncio
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
@@ -33,6 +34,8 @@ Numbered = tuple[int, float, Any]
 """An entry's number, its time of arrival, and the entry."""
 
 _FRAME = Struct("<II")
+_PAYLOAD_START = re.compile(rb"\x93(?:[\x00-\x7f]|\xcc.|\xcd.{2}|\xce.{4}|\xcf.{8})\xcb", re.DOTALL)
+"""In msgpack: an array of three, an integer and a float."""
 _encode = msgpack.Encoder().encode
 _log = logging.getLogger(__name__)
 
@@ -75,6 +78,7 @@ class IntakeJournal:
     def health(self) -> dict[str, int]:
         return {
             "journal_parts_removed": sum(parts.removed for parts in self._lanes.values()),
+            "journal_parts_damaged": sum(parts.damaged for parts in self._lanes.values()),
             "journal_parts_unreadable": sum(parts.unreadable for parts in self._lanes.values()),
         }
 
@@ -88,6 +92,7 @@ class _Parts:
 
     def __init__(self, folder: Path, name: str, cap_bytes: int, disk: DiskHealth) -> None:
         self.removed = 0
+        self.damaged = 0
         self.unreadable = 0
         self._folder = folder
         self._name = name
@@ -109,14 +114,19 @@ class _Parts:
                 data = self._path(number).read_bytes()
                 if not HEADER.startswith(data[: len(HEADER)]):
                     raise DecodeError("it is in another format")
-                end = len(HEADER)
-                for payload in _payloads(data):
-                    if payload:
-                        yield decoder.decode(payload)
-                    end += _FRAME.size + len(payload)
+                payloads, end = _payloads(data)
+                damaged = len(HEADER) + sum(_FRAME.size + len(payload) for payload in payloads) < end
+                if damaged:
+                    self.damaged += 1
+                    _log.warning("%s is damaged, so some entries are lost. It is left as it is.", self._path(number))
+                # A damaged part outlives the parts after it, and without them it is out of date.
+                if not damaged or number == self._found[-1] or number + 1 in self._found:
+                    yield from map(decoder.decode, filter(None, payloads))
             except (OSError, DecodeError, UnicodeError) as error:
                 self.unreadable += 1
                 _log.warning("Cannot read %s, so it is left as it is: %s", self._path(number), error)
+                continue
+            if damaged:
                 continue
             self._sizes[number] = len(data)
             if number == self._found[-1] and end == len(data):
@@ -189,15 +199,29 @@ class _Parts:
             self.end_part()
 
 
-def _payloads(data: bytes) -> Iterator[memoryview]:
-    """Up to the first frame that a crash left unfinished."""
-    view, end = memoryview(data), len(HEADER)
-    while (start := end + _FRAME.size) <= len(data):
-        length, checksum = _FRAME.unpack_from(data, end)
-        end = start + length
-        if end > len(data) or xxh32_intdigest(view[start:end]) != checksum:
-            return
-        yield view[start:end]
+def _payloads(data: bytes) -> tuple[list[memoryview], int]:
+    """Of the whole frames, and where the last one ends. What follows that is taken as torn by a crash."""
+    view, end, payloads = memoryview(data), len(HEADER), []
+    while frame := _frame_at(view, end + _FRAME.size) or _frame_after(view, end + _FRAME.size):
+        payloads.append(view[frame])
+        end = frame.stop
+    return payloads, end
+
+
+def _frame_at(view: memoryview, start: int) -> slice | None:
+    """Where the payload lies, if a whole one begins at `start`."""
+    if start > len(view):
+        return None
+    length, checksum = _FRAME.unpack_from(view, start - _FRAME.size)
+    payload = slice(start, start + length)
+    return payload if payload.stop <= len(view) and xxh32_intdigest(view[payload]) == checksum else None
+
+
+def _frame_after(view: memoryview, start: int) -> slice | None:
+    while match := _PAYLOAD_START.search(view, start + 1):
+        if frame := _frame_at(view, start := match.start()):
+            return frame
+    return None
 
 
 def _sync(path: Path) -> None:

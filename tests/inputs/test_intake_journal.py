@@ -80,6 +80,25 @@ def test_a_part_that_cannot_be_read_is_left_as_it_is(tmp_path, what, caplog):
     assert part.name in caplog.text
 
 
+def test_damage_at_any_byte_of_a_frame_costs_only_that_entry(tmp_path, caplog):
+    with opened(tmp_path) as (journal, _):
+        write(journal, [1, 2, 3])
+    (part,) = tmp_path.iterdir()
+    whole = part.read_bytes()
+    frame = (len(whole) - len(HEADER)) // 3
+    for place in range(2 * frame):
+        damaged = bytearray(whole)
+        damaged[len(HEADER) + place] ^= 1
+        part.write_bytes(damaged)
+        with opened(tmp_path) as (journal, numbers):
+            assert (numbers, journal.health()["journal_parts_damaged"]) == ([2 if place < frame else 1, 3], 1)
+    with opened(tmp_path) as (journal, _):
+        write(journal, range(4, 2000))
+    assert part.read_bytes() == damaged
+    assert part.name in caplog.text
+    assert numbers_in(tmp_path)[0] > 3
+
+
 @contextmanager
 def files_limited_to(size):
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
