@@ -13,6 +13,8 @@ from compat_http.wire import name_from
 from engine.bounded_map import BoundedMap
 from engine.content import Digester
 from engine.steps import DEFAULT_CONVERSATION, MAX_AMOUNT, MAX_TIME, Content, Delegation, ModelCall, Step, ToolCall
+from otel_receiver.counts import Counts
+from otel_receiver.seen_ids import SeenIds
 
 SERVICE = "oma_sidecar"
 MAX_REMEMBERED_EVENTS = 50_000
@@ -104,9 +106,9 @@ class TraceMapper:
     """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
 
     def __init__(self) -> None:
-        self.evicted = 0
-        self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
-        self._seen: BoundedMap[int, None] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
+        self.counts = Counts()
+        self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self.counts.count_eviction)
+        self._seen = SeenIds(MAX_REMEMBERED_EVENTS, self.counts)
         self._arrivals = 0
         self._digester = Digester()
 
@@ -137,6 +139,7 @@ class TraceMapper:
 
     def add(self, event: TraceEventRead, now: float) -> list[Step]:
         if self._was_sent_before(event):
+            self.counts.duplicate += 1
             return []
         place = _seconds(event.end_ms, now), SERVICE, event.run, event.agent, "", ""
         if event.kind == "tool_call":
@@ -145,7 +148,8 @@ class TraceMapper:
             ]
         key = event.run, event.task
         task = self._tasks.get(key) or _Task(
-            BoundedMap(MAX_AGENTS_PER_TASK, self._count_eviction), BoundedMap(MAX_AGENTS_PER_TASK, self._count_eviction)
+            BoundedMap(MAX_AGENTS_PER_TASK, self.counts.count_eviction),
+            BoundedMap(MAX_AGENTS_PER_TASK, self.counts.count_eviction),
         )
         steps, used = self._agent_ended(event, task, now) if event.kind == "agent" else ([], _model_called(event, task))
         self._tasks.put(key, task, 1 + len(task.ended) + len(task.reported))
@@ -159,10 +163,7 @@ class TraceMapper:
         if not (event.span or event.end_ms):
             return False
         *said, content = astuple(event)
-        key = hash((*said, content and content.arguments))
-        seen = key in self._seen
-        self._seen.put(key, None)
-        return seen
+        return not self._seen.add((*said, content and content.arguments))
 
     def _agent_ended(self, event: TraceEventRead, task: _Task, now: float) -> tuple[list[Step], _Usage]:
         """Its delegations, and what it used that has not been counted yet."""
@@ -181,9 +182,6 @@ class TraceMapper:
         task.ended.put(self._arrivals, new)
         steps = [_delegation(caller.event, callee.event, now) for caller, callee in pairs]
         return steps, (max(event.calls - reported[0], 0), max(input_tokens, 0), max(output_tokens, 0))
-
-    def _count_eviction(self, _key: object, _value: object) -> None:
-        self.evicted += 1
 
 
 def _model_called(event: TraceEventRead, task: _Task) -> _Usage:

@@ -34,6 +34,8 @@ class Tick(Struct, omit_defaults=True):
     now: float
     expire: bool = True
     """Forget the conversations that are idle. That needs a clock which never jumps."""
+    entry: int = 0
+    """The number of the latest entry of the intake journal that was processed, if no earlier input tells it."""
 
 
 class Stop(Struct, omit_defaults=True):

@@ -28,6 +28,9 @@ class OtlpMapper:
         self._log_counts = logs = Counts()
         self._coding_span_counts = coding_spans = Counts()
         event_ids, subagents = SeenIds(MAX_EVENT_IDS, logs), Subagents(logs)
+        self.only_repeats = False
+        """Whether all records of the latest entry had come before, so that it did no more than move the clock."""
+        self._event_ids = event_ids
         self._waiting = WaitQueue(live=live)
         self._twins = Twins(event_ids, logs)
         self._spans = SpanMapper(names, coverage, live=live)
@@ -47,25 +50,23 @@ class OtlpMapper:
         return LogsRead(self._log_reader.read(groups, now))
 
     def add(self, entry: OtlpEntry, now: float) -> list[Step]:
+        self.only_repeats = False
         if isinstance(entry, Restarted):
             self._downtime = now - self._clock
             return []
         self._clock = now = now - self._downtime
         if isinstance(entry, LogsRead):
+            self.only_repeats = all(self._event_ids.has(event.id) for event in entry.events)
             return sorted(self._logs.add(entry.events, now) + self._waiting.advance(now), key=attrgetter("time"))
-        if isinstance(entry, SpansRead):
-            self._coding_spans.add(entry.of_coding_agents, now)
-            steps = self._spans.add(entry.general, now)
-        else:
-            steps = self._spans.advance(now)
+        steps = self._add_spans(entry, now) if isinstance(entry, SpansRead) else self._spans.advance(now)
         return self._twins.admitted_span_steps(steps) + self._waiting.advance(now)
 
     def flush(self) -> list[Step]:
         """Releases all that waits, at the end of the input."""
         return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush()
 
-    def is_waiting(self, now: float) -> bool:
-        """Whether anything falls due soon. Until it has, each tick is an entry, which shows when a crash came."""
+    def falls_due_soon(self, now: float) -> bool:
+        """While anything does, each tick is an entry, which shows when a crash came."""
         soon = now - self._downtime + TWIN_WAIT_SECONDS
         return self._spans.is_due(soon) or self._waiting.is_due(soon)
 
@@ -79,3 +80,13 @@ class OtlpMapper:
             health[f"spans_{field}"] = getattr(self._spans.counts, field) + getattr(self._coding_span_counts, field)
             health[f"logs_{field}"] = getattr(self._log_counts, field)
         return health
+
+    def _add_spans(self, entry: SpansRead, now: float) -> list[Step]:
+        batch, counts = entry.general, self._spans.counts
+        plain = sum(len(spans) for traces in batch.plain.values() for spans in traces.values())
+        if_all_repeat = counts.duplicate + batch.repeated + len(batch.spans) + plain
+        known = all(map(self._coding_spans.has_seen, entry.of_coding_agents))
+        self._coding_spans.add(entry.of_coding_agents, now)
+        steps = self._spans.add(batch, now)
+        self.only_repeats = known and counts.duplicate == if_all_repeat
+        return steps

@@ -58,7 +58,7 @@ class Receiver:
             self._consume(steps)
 
     def advance(self, now: float) -> None:
-        if self.mapper.is_waiting(now):
+        if self.mapper.falls_due_soon(now):
             self._submit(TimePassed(), now)
 
     def flush(self) -> None:

@@ -6,15 +6,15 @@ The mappers are deterministic, so replaying the journal gives them back what the
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import structs
+from msgspec import Raw, msgpack, structs
 
 from compat_http.oma_trace import TraceEventRead, TraceMapper
 from engine.steps import Step
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.journal_lanes import Entry, JournalLanes
 from loopsight.runtime.run import Run
-from loopsight.storage.intake_journal import Lane
-from otel_receiver.entries import Positions, Restarted, SpansRead, TimePassed, TranscriptsRead
+from loopsight.storage.intake_journal import IntakeJournal, Lane
+from otel_receiver.entries import LogsRead, Positions, Restarted, SpansRead, TimePassed, TranscriptsRead
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
 
@@ -47,16 +47,12 @@ class Intake:
 
     def submit(self, entry: Entry, now: float) -> None:
         if not (journal := self._run.journal):
-            self._consume(self._map(entry, now))
+            if steps := self._map(entry, now):
+                self._run.pipeline.consume(steps)
             return
         for lane, part in self._lanes.split(entry):
-            self._number += 1
-            try:
-                journal.append(lane, self._number, now, part)
-            except Exception as error:  # noqa: BLE001 - an entry that cannot be stored is still judged
-                self._faults("journal", error)
-            self._consume(self._map(part, now))
-        if self._lanes.fills_a_part():
+            self._take(journal, lane, part, now)
+        if self._lanes.take_full_part():
             journal.end_part(Lane.AGENTS)
 
     def poll_transcripts(self, now: float) -> None:
@@ -65,9 +61,28 @@ class Intake:
 
     def health(self) -> dict[str, int]:
         lines = structs.asdict(self._watcher.counts) if self._watcher else {}
-        health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted}
+        health = self.receiver.health() | {"trace_events_evicted": self.traces.counts.evicted}
         health["journal_trace_ids_evicted"] = self._lanes.evicted
+        health["transcript_ids_evicted"] += lines.pop("evicted", 0)
         return health | {f"transcript_lines_{name}": count for name, count in lines.items()}
+
+    def _take(self, journal: IntakeJournal, lane: Lane, entry: Entry, now: float) -> None:
+        """What only repeats earlier entries is not stored: it would push them out, and then be replayed as new."""
+        mapper, repeated_events = self.receiver.mapper, self.traces.counts.duplicate
+        stored: Raw | TimePassed = Raw(msgpack.encode(entry))  # Now, since mapping may change it.
+        steps = self._map(entry, now)
+        if self.traces.counts.duplicate > repeated_events:
+            return
+        if isinstance(entry, SpansRead | LogsRead) and mapper.only_repeats:
+            if not (steps or mapper.falls_due_soon(now)):
+                return
+            lane, stored = Lane.AGENTS, TimePassed()
+        self._number += 1
+        try:
+            journal.append(lane, self._number, now, stored)
+        except Exception as error:  # noqa: BLE001 - an entry that cannot be stored is still judged
+            self._faults("journal", error)
+        self._consume(steps)
 
     def _replay(self, clock: Callable[[], float]) -> Positions:
         run, positions = self._run, dict(self._run.watched)
@@ -79,14 +94,16 @@ class Intake:
                 self._lanes.note(entry)
             with self._faults.isolating("journal"):
                 self._consume(self._map(entry, arrived))
-        if self._number < run.last_entry:
+        if self._number < run.pipeline.last_entry:
             # A full disk or a power loss took the last entries, and the timeline has what they released.
-            self._number = run.last_entry - 1
+            self._number = run.pipeline.last_entry - 1
             self.submit(TimePassed(), clock())
+        self._number = max(self._number, run.pipeline.processed_entry)
         if self._number:
             self.submit(Restarted(), clock())
         self.receiver.mapper.reset_counts()
-        self.traces.evicted = self._lanes.evicted = 0
+        self.traces.counts.reset()
+        self._lanes.evicted = 0
         return positions
 
     def _map(self, entry: Entry, now: float) -> list[Step]:
@@ -97,6 +114,11 @@ class Intake:
         return self.receiver.mapper.add(entry, now)
 
     def _consume(self, steps: list[Step]) -> None:
-        """Unless the timeline has the steps of the current entry already."""
-        if steps and not 0 < self._number <= self._run.last_entry:
-            self._run.pipeline.consume(steps, self._number)
+        """Unless an earlier process has processed the current entry."""
+        pipeline = self._run.pipeline
+        if self._number <= pipeline.processed_entry:
+            return
+        if steps:
+            pipeline.consume(steps, self._number)
+        else:
+            pipeline.pass_over(self._number)

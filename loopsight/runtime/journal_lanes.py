@@ -42,8 +42,8 @@ class JournalLanes:
             known.put(trace, None)
         return len(new)
 
-    def fills_a_part(self) -> bool:
-        """True once each time that a part's share of traces has come."""
+    def take_full_part(self) -> bool:
+        """Whether a part's share of traces has come. If so, counting starts again for the next part."""
         full, self._traces_in_part = divmod(self._traces_in_part, MAX_AGENT_TRACES // PARTS_PER_LANE)
         return bool(full)
 

@@ -25,6 +25,9 @@ class Pipeline:
         self.exporters: list[Exporter] = []
         self.last_entry = 0
         """The latest entry of the intake journal whose steps are in the timeline."""
+        self.processed_entry = 0
+        """The latest entry that was processed, whether or not it gave steps."""
+        self._unrecorded_entry = 0
         self._engine = engine
         self._timeline = timeline
         self._tick_owed = False
@@ -36,15 +39,21 @@ class Pipeline:
         # A service without a timeline is one that was disabled.
         if self._timeline:
             self._admit(steps)
-            self.last_entry = entry or self.last_entry
+            if entry:
+                self.last_entry = self.processed_entry = entry
+                self._unrecorded_entry = 0
             self._apply(Steps(time(), steps, entry))
 
+    def pass_over(self, entry: int) -> None:
+        """The entry gave no steps. The next tick records that, since a replay that has forgotten more may find some."""
+        self.processed_entry = self._unrecorded_entry = entry
+
     def tick(self) -> None:
-        tick = Tick(time())
+        tick = Tick(time(), entry=self._unrecorded_entry)
         # An idle tick changes nothing, and need not be recorded. One after an input may, under other settings.
-        if (self._engine.apply(tick) or self._tick_owed) and self._timeline:
+        if (self._engine.apply(tick) or self._tick_owed or tick.entry) and self._timeline:
             self._timeline.record(tick)
-        self._tick_owed = False
+        self._tick_owed, self._unrecorded_entry = False, 0
         if changes := self._engine.take_changes():
             self._publish(changes)
 

@@ -45,8 +45,7 @@ class Run:
         self.session_id = token_hex(8)
         self.folder: RunFolder | None = None
         self.journal: IntakeJournal | None = None
-        self.last_entry = 0
-        """The latest entry of the intake journal whose steps the restored run has."""
+        self._restored_entries = 0, 0
         self.watched: dict[str, tuple[int, int]] = {}
         self.earlier_coverage: list[dict[str, Any]] = []
         self._settings = settings
@@ -65,7 +64,7 @@ class Run:
                 raise UsageError(f"{error}, or start a new run with --fresh") from None
         self.views = self._engine.views
         self.pipeline = Pipeline(self._engine, self._configuration, self._timeline, pricer, faults)
-        self.pipeline.last_entry = self.last_entry
+        self.pipeline.last_entry, self.pipeline.processed_entry = self._restored_entries
         self.logs = LiveLogs(self.views, self.session_id, self._note, self._log_alert)
         self._saved_at, self._saved_bytes, self._checkpoint_size = 0.0, 0, 0
         self._synced_bytes = self._saved_errors = 0
@@ -120,6 +119,7 @@ class Run:
             coverage,
             self._timeline.header.reporting,
             self.pipeline.last_entry,
+            self.pipeline.processed_entry,
         )
         try:
             self._checkpoint_size = await checkpoint.save(self.folder.path, self._engine, head)
@@ -200,7 +200,8 @@ class Run:
             _log.warning("The checkpoint cannot be read. It is kept as %s, and the timeline was replayed.", kept)
         if not restored.whole:
             _log.warning("The start of the timeline was rotated away, so earlier incidents and stops are missing.")
-        self._engine, self.session_id, self.last_entry = restored.engine, head.session_id, head.last_entry
+        self._engine, self.session_id = restored.engine, head.session_id
+        self._restored_entries = head.last_entry, max(head.last_entry, head.processed_entry)
         self.watched, self.earlier_coverage = head.watched, head.coverage
         self._configuration = self._configuration.with_changes_of(head.configuration)
         self._engine.apply(Configure(time(), self._configuration))

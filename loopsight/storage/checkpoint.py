@@ -35,6 +35,8 @@ class Head(Struct):
     reporting: dict[str, str] = {}
     last_entry: int = 0
     """The latest entry of the intake journal whose steps the engine has."""
+    processed_entry: int = 0
+    """The latest entry that was processed, whether or not it gave steps."""
 
 
 class DamagedCheckpoint(ValueError):

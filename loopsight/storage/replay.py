@@ -1,7 +1,7 @@
 """Applies recorded inputs to an engine as the service applied them. A restart, `report` and `analyze` all use it."""
 
 from engine.core import Engine
-from engine.inputs import Configuration, Configure, Finish, Input, Steps
+from engine.inputs import Configuration, Configure, Finish, Input, Steps, Tick
 from loopsight.storage.checkpoint import Head
 from loopsight.storage.timeline import Header
 
@@ -45,3 +45,5 @@ class Replay:
         self.head.now = input.now
         if isinstance(input, Steps) and input.entry:
             self.head.last_entry = input.entry
+        if isinstance(input, Steps | Tick) and input.entry:
+            self.head.processed_entry = input.entry

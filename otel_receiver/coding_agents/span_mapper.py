@@ -43,6 +43,9 @@ class CodingSpanMapper:
             else:
                 self._waiting.hold(partial(self._claude, span), span.time, now + self._twins.wait_of(span), counts)
 
+    def has_seen(self, span: SpanObservation) -> bool:
+        return not isinstance(span, ModelSpans) and self._seen.has(span.id)
+
     def _total(self, total: TurnTotal) -> list[Step]:
         return self._counts.count_outcome(self._totals.uncounted(total))
 

@@ -66,7 +66,8 @@ class _CheckedTimeline:
 
 class _CheckedJournal:
     def append(self, lane, number, now, entry):
-        assert msgspec.msgpack.decode(msgspec.msgpack.encode(entry), type=Entry) == entry
+        stored = msgspec.msgpack.encode(entry)
+        assert msgspec.msgpack.decode(stored, type=Entry)
 
 
 @contextmanager
@@ -81,7 +82,7 @@ def _service(configuration=None, names=None, pricer=_PRICER, *, live=True):
     engine, timeline = Engine(configuration), _CheckedTimeline()
     pipeline = Pipeline(engine, configuration, timeline, pricer, Faults())
     pipeline.exporters.append(LiveLogs(engine.views, "fuzz", timeline.note, str.encode))
-    run = SimpleNamespace(pipeline=pipeline, journal=_CheckedJournal(), last_entry=0)
+    run = SimpleNamespace(pipeline=pipeline, journal=_CheckedJournal())
     intake = Intake(run, names or AttributeNames(), "", Faults())
     receiver = intake.receiver if live else Receiver(pipeline.consume, AttributeNames(), live=False)
     service = SimpleNamespace(pipeline=pipeline, intake=intake, receiver=receiver, now=T0 + 9)

@@ -9,6 +9,7 @@ import pytest
 
 from engine.steps import ModelCall
 from loopsight.runtime import journal_lanes
+from loopsight.storage.intake_journal import Lane
 from otel_receiver.entries import SpansRead
 from otel_receiver.scalars import time_of
 from tests.inputs.builders import (
@@ -223,6 +224,34 @@ def test_a_flood_of_other_spans_does_not_push_out_those_of_agents(tmp_path):
         service.restart("kill -9")
         service.send(*request(agent)[:2])
         assert service.outcome()["output_tokens"] == 400_000 + 10 * 10
+
+
+@pytest.mark.parametrize("ending", ENDINGS[:2])
+def test_a_flood_of_duplicates_does_not_push_out_their_originals(ending, tmp_path):
+    event = {"type": "llm_call", "agent": "a", "spanId": "s" * 100, "tokens": {"output_tokens": 1}}
+    requests = [request(six_dollar_run()[0]), Request("/trace", json.dumps(event).encode())]
+    with Restartable(tmp_path, max_disk_mb="1") as service:
+        for route, body, _ in requests * 300:
+            service.send(route, body)
+        assert not service.run.health()["journal_parts_removed"]
+        service.restart(ending)
+        for route, body, _ in requests:
+            service.send(route, body)
+        assert service.outcome()["output_tokens"] == 400_001
+
+
+@pytest.mark.parametrize("ending", ENDINGS[:2])
+def test_an_entry_that_gave_no_steps_gives_none_when_its_originals_have_left_the_journal(ending, tmp_path):
+    with Restartable(tmp_path) as service:
+        service.send(*request(traces([chat_span(1)]))[:2])
+        service.wait(20)
+        (part,) = service.run.folder.path.glob("intake-agents-*")
+        service.run.journal.end_part(Lane.AGENTS)
+        service.send(*request(traces([chat_span(1), span("GET", 9, 0, 1, {})]))[:2])
+        service.wait(20)
+        part.unlink()
+        service.restart(ending)
+        assert service.outcome()["llm_calls"] == 1
 
 
 def test_the_journal_holds_a_bounded_number_of_traces(tmp_path, monkeypatch):
