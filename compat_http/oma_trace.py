@@ -12,9 +12,8 @@ from msgspec.structs import astuple
 from compat_http.wire import name_from
 from engine.bounded_map import BoundedMap
 from engine.content import Digester
+from engine.seen_ids import SeenIds
 from engine.steps import DEFAULT_CONVERSATION, MAX_AMOUNT, MAX_TIME, Content, Delegation, ModelCall, Step, ToolCall
-from otel_receiver.counts import Counts
-from otel_receiver.seen_ids import SeenIds
 
 SERVICE = "oma_sidecar"
 MAX_REMEMBERED_EVENTS = 50_000
@@ -106,9 +105,10 @@ class TraceMapper:
     """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
 
     def __init__(self) -> None:
-        self.counts = Counts()
-        self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self.counts.count_eviction)
-        self._seen = SeenIds(MAX_REMEMBERED_EVENTS, self.counts)
+        self.evicted = 0
+        self.repeated = 0
+        self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
+        self._seen = SeenIds(MAX_REMEMBERED_EVENTS, self._count_eviction)
         self._arrivals = 0
         self._digester = Digester()
 
@@ -139,7 +139,7 @@ class TraceMapper:
 
     def add(self, event: TraceEventRead, now: float) -> list[Step]:
         if self._was_sent_before(event):
-            self.counts.duplicate += 1
+            self.repeated += 1
             return []
         place = _seconds(event.end_ms, now), SERVICE, event.run, event.agent, "", ""
         if event.kind == "tool_call":
@@ -148,8 +148,8 @@ class TraceMapper:
             ]
         key = event.run, event.task
         task = self._tasks.get(key) or _Task(
-            BoundedMap(MAX_AGENTS_PER_TASK, self.counts.count_eviction),
-            BoundedMap(MAX_AGENTS_PER_TASK, self.counts.count_eviction),
+            BoundedMap(MAX_AGENTS_PER_TASK, self._count_eviction),
+            BoundedMap(MAX_AGENTS_PER_TASK, self._count_eviction),
         )
         steps, used = self._agent_ended(event, task, now) if event.kind == "agent" else ([], _model_called(event, task))
         self._tasks.put(key, task, 1 + len(task.ended) + len(task.reported))
@@ -182,6 +182,9 @@ class TraceMapper:
         task.ended.put(self._arrivals, new)
         steps = [_delegation(caller.event, callee.event, now) for caller, callee in pairs]
         return steps, (max(event.calls - reported[0], 0), max(input_tokens, 0), max(output_tokens, 0))
+
+    def _count_eviction(self, _key: object, _value: object) -> None:
+        self.evicted += 1
 
 
 def _model_called(event: TraceEventRead, task: _Task) -> _Usage:

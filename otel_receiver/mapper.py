@@ -6,6 +6,7 @@ same times give the same steps, which is how a restart gets its state back.
 
 from operator import attrgetter
 
+from engine.seen_ids import SeenIds
 from engine.steps import Step
 from otel_receiver.coding_agents.span_mapper import CodingSpanMapper
 from otel_receiver.coding_agents.span_reader import CodingSpanReader
@@ -19,7 +20,6 @@ from otel_receiver.logs.mapper import MAX_EVENT_IDS, LogMapper
 from otel_receiver.logs.reader import LogReader
 from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, Twins
 from otel_receiver.observations.waiting import WaitQueue
-from otel_receiver.seen_ids import SeenIds
 from otel_receiver.spans import AttributeNames, SpanMapper
 
 
@@ -27,7 +27,7 @@ class OtlpMapper:
     def __init__(self, names: AttributeNames, coverage: Coverage, instance_id: str, *, live: bool) -> None:
         self._log_counts = logs = Counts()
         self._coding_span_counts = coding_spans = Counts()
-        event_ids, subagents = SeenIds(MAX_EVENT_IDS, logs), Subagents(logs)
+        event_ids, subagents = SeenIds(MAX_EVENT_IDS, logs.count_eviction), Subagents(logs)
         self.only_repeats = False
         """Whether all records of the latest entry had come before, so that it did no more than move the clock."""
         self._event_ids = event_ids

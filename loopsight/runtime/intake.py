@@ -61,17 +61,17 @@ class Intake:
 
     def health(self) -> dict[str, int]:
         lines = structs.asdict(self._watcher.counts) if self._watcher else {}
-        health = self.receiver.health() | {"trace_events_evicted": self.traces.counts.evicted}
+        health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted}
         health["journal_trace_ids_evicted"] = self._lanes.evicted
         health["transcript_ids_evicted"] += lines.pop("evicted", 0)
         return health | {f"transcript_lines_{name}": count for name, count in lines.items()}
 
     def _take(self, journal: IntakeJournal, lane: Lane, entry: Entry, now: float) -> None:
         """What only repeats earlier entries is not stored: it would push them out, and then be replayed as new."""
-        mapper, repeated_events = self.receiver.mapper, self.traces.counts.duplicate
+        mapper, repeated_events = self.receiver.mapper, self.traces.repeated
         stored: Raw | TimePassed = Raw(msgpack.encode(entry))  # Now, since mapping may change it.
         steps = self._map(entry, now)
-        if self.traces.counts.duplicate > repeated_events:
+        if self.traces.repeated > repeated_events:
             return
         if isinstance(entry, SpansRead | LogsRead) and mapper.only_repeats:
             if not (steps or mapper.falls_due_soon(now)):
@@ -102,8 +102,7 @@ class Intake:
         if self._number:
             self.submit(Restarted(), clock())
         self.receiver.mapper.reset_counts()
-        self.traces.counts.reset()
-        self._lanes.evicted = 0
+        self.traces.evicted = self._lanes.evicted = 0
         return positions
 
     def _map(self, entry: Entry, now: float) -> list[Step]:

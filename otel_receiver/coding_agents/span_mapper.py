@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap
+from engine.seen_ids import SeenIds
 from engine.steps import Content, Delegation, RunEnd, Step, ToolCall
 from otel_receiver.coding_agents.openclaw import TurnTotals
 from otel_receiver.coding_agents.subagents import Subagents
@@ -12,7 +13,6 @@ from otel_receiver.counts import Counts
 from otel_receiver.observations.model import ClaudeRecord, ModelSpans, SpanObservation, ToolFailure, TurnTotal
 from otel_receiver.observations.twins import REORDER_SECONDS, Twins
 from otel_receiver.observations.waiting import MAX_WAITING, WaitQueue
-from otel_receiver.seen_ids import SeenIds
 
 MAX_SPAN_IDS = 200_000
 
@@ -23,7 +23,7 @@ class CodingSpanMapper:
         self._twins = twins
         self._subagents = subagents
         self._counts = counts
-        self._seen = SeenIds(MAX_SPAN_IDS, counts)
+        self._seen = SeenIds(MAX_SPAN_IDS, counts.count_eviction)
         self._totals = TurnTotals(counts)
         self._errors: BoundedMap[str, Content | None] = BoundedMap(2 * MAX_WAITING, counts.count_eviction)
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
 from engine.content import digest_prompt
+from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.claude_code import (
     AGENT_TOOLS,
@@ -19,7 +20,6 @@ from otel_receiver.claude_code import (
 from otel_receiver.counts import Counts
 from otel_receiver.files.records import parse
 from otel_receiver.files.threads import MAX_THREADS, Source, Thread, Threads, Tokens, entry_time, text_of
-from otel_receiver.seen_ids import SeenIds
 
 SERVICE = "claude-code"
 MAX_REPLIES = 50_000
@@ -91,7 +91,7 @@ class ClaudeCodeTranscripts:
     def __init__(self, counts: Counts) -> None:
         self.threads = Threads(SERVICE, counts)
         self._usage: BoundedMap[int, tuple[int, ...]] = BoundedMap(MAX_REPLIES, counts.count_eviction)
-        self._seen = SeenIds(2 * MAX_REPLIES, counts)
+        self._seen = SeenIds(2 * MAX_REPLIES, counts.count_eviction)
         self._task_targets: BoundedMap[int, str] = BoundedMap(MAX_THREADS, counts.count_eviction)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, _Entry] | None:

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
 from otel_receiver.files.records import parse
 from otel_receiver.files.threads import Call, Source, Thread, Threads, Tokens, entry_time
 from otel_receiver.scalars import amount_of, name_of, time_of
-from otel_receiver.seen_ids import SeenIds
 
 SERVICE = "openclaw"
 MAX_ENTRIES = 100_000
@@ -93,7 +93,7 @@ class OpenClawTranscripts:
 
     def __init__(self, counts: Counts) -> None:
         self.threads = Threads(SERVICE, counts)
-        self._seen = SeenIds(MAX_ENTRIES, counts)
+        self._seen = SeenIds(MAX_ENTRIES, counts.count_eviction)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, tuple[str | int | None, _Message]] | None:
         """None for an entry that gives no step."""

@@ -5,13 +5,13 @@ from functools import partial
 
 from msgspec.structs import astuple
 
+from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step
 from otel_receiver.coding_agents.subagents import Subagents
 from otel_receiver.counts import Counts
 from otel_receiver.observations.model import ClaudeRecord, ForwardedSteps, InferenceEvent, LogObservation
 from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, Twins
 from otel_receiver.observations.waiting import WaitQueue
-from otel_receiver.seen_ids import SeenIds
 
 MAX_EVENT_IDS = 200_000
 MAX_FORWARDED_STEPS = 200_000
@@ -24,7 +24,7 @@ class LogMapper:
         self._twins = twins
         self._subagents = subagents
         self._counts = counts
-        self._forwarded = SeenIds(MAX_FORWARDED_STEPS, counts)
+        self._forwarded = SeenIds(MAX_FORWARDED_STEPS, counts.count_eviction)
 
     def add(self, events: list[LogObservation], now: float) -> list[Step]:
         """The steps that need not wait. The others come from the queue."""

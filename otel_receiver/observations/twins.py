@@ -1,9 +1,9 @@
 """One thing that is told by both an event and a span counts once. The poorer form waits for the richer one."""
 
+from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, UserTurn
 from otel_receiver.counts import Counts
 from otel_receiver.observations.model import ClaudeRecord
-from otel_receiver.seen_ids import SeenIds
 
 TWIN_WAIT_SECONDS = 10.0
 """Twice the interval at which exporters send a batch."""
@@ -17,10 +17,10 @@ class Twins:
 
     def __init__(self, event_ids: SeenIds, counts: Counts) -> None:
         self._event_ids = event_ids
-        self._sessions_with_events = SeenIds(MAX_REMEMBERED, counts)
-        self._prompts_from_spans = SeenIds(MAX_REMEMBERED, counts)
-        self._traces_with_model_spans = SeenIds(MAX_REMEMBERED, counts)
-        self._calls_from_events = SeenIds(MAX_REMEMBERED, counts)
+        self._sessions_with_events = SeenIds(MAX_REMEMBERED, counts.count_eviction)
+        self._prompts_from_spans = SeenIds(MAX_REMEMBERED, counts.count_eviction)
+        self._traces_with_model_spans = SeenIds(MAX_REMEMBERED, counts.count_eviction)
+        self._calls_from_events = SeenIds(MAX_REMEMBERED, counts.count_eviction)
 
     # Claude Code's event is the richer form.
 
