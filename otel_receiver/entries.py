@@ -1,6 +1,7 @@
 """What is left of a request, or of a poll of transcripts, once it is read. None of it is text.
 
-The intake journal stores these by position, so a change to their fields needs a new version of its format.
+The intake journal stores these by position, so a change to their fields needs a new version of its format, unless it
+adds a last field with a default.
 """
 
 from msgspec import Struct
@@ -38,6 +39,12 @@ class TranscriptsRead(_Entry):
     steps: list[Step]
     positions: Positions
     """Of the files that moved on."""
+    open_calls: dict[str, int] = {}
+    """For those of them with calls that wait for a result: the offset of the line that made the oldest."""
+    lines: list[int] = []
+    """The identity of each line that was read, by which a copy of it is known after a restart."""
+    fresh_since: float = 0.0
+    """A restart after this entry takes older lines of files that it does not know as history."""
 
 
 OtlpEntry = SpansRead | LogsRead | TimePassed | Restarted

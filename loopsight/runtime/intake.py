@@ -17,6 +17,7 @@ from loopsight.storage.intake_journal import IntakeJournal, Lane
 from otel_receiver.entries import LogsRead, Positions, Restarted, SpansRead, TimePassed, TranscriptsRead
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
+from otel_receiver.watch_memory import WatchMemory
 
 if TYPE_CHECKING:
     from otel_receiver.files.watch import Watcher
@@ -39,11 +40,11 @@ class Intake:
 
     def start(self, watched_folders: Sequence[str], clock: Callable[[], float]) -> None:
         """Before anything is submitted."""
-        positions = self._replay(clock)
+        memory = self._replay(clock)
         if watched_folders:
             from otel_receiver.files.watch import Watcher
 
-            self._watcher = Watcher(watched_folders, self.receiver.coverage, positions)
+            self._watcher = Watcher(watched_folders, self.receiver.coverage, memory)
 
     def submit(self, entry: Entry, now: float) -> None:
         if not (journal := self._run.journal):
@@ -84,12 +85,12 @@ class Intake:
             self._faults("journal", error)
         self._consume(steps)
 
-    def _replay(self, clock: Callable[[], float]) -> Positions:
-        run, positions = self._run, dict(self._run.watched)
+    def _replay(self, clock: Callable[[], float]) -> WatchMemory:
+        run, memory = self._run, WatchMemory(dict(self._run.watched))
         for number, arrived, entry in run.journal.read(Entry) if run.journal else ():
             self._number = number
             if isinstance(entry, TranscriptsRead):
-                positions |= entry.positions
+                memory.add(entry)
             elif isinstance(entry, SpansRead):
                 self._lanes.note(entry)
             with self._faults.isolating("journal"):
@@ -103,7 +104,7 @@ class Intake:
             self.submit(Restarted(), clock())
         self.receiver.mapper.reset_counts()
         self.traces.evicted = self._lanes.evicted = 0
-        return positions
+        return memory
 
     def _map(self, entry: Entry, now: float) -> list[Step]:
         if isinstance(entry, TranscriptsRead):

@@ -24,7 +24,7 @@ from xxhash import xxh32_intdigest
 from loopsight.storage.disk import DiskHealth
 
 FORMAT_VERSION = 1
-"""Entries are stored by position, so any change to their fields needs a new version."""
+"""Entries are stored by position, so a change to their fields needs a new version, unless it adds an optional one."""
 HEADER = b"loopsight intake journal %d\n" % FORMAT_VERSION
 MAX_JOURNAL_BYTES = 48 << 20
 """Holds about as many spans as pairing does, and bounds the time that a restart takes."""

@@ -19,7 +19,7 @@ from otel_receiver.claude_code import (
 )
 from otel_receiver.counts import Counts
 from otel_receiver.files.records import parse
-from otel_receiver.files.threads import MAX_THREADS, Source, Thread, Threads, Tokens, entry_time, text_of
+from otel_receiver.files.threads import MAX_THREADS, Source, Thread, Threads, Tokens, entry_time, stable_digest, text_of
 
 SERVICE = "claude-code"
 MAX_REPLIES = 50_000
@@ -106,12 +106,21 @@ class ClaudeCodeTranscripts:
             return entry_time(entry.timestamp), entry
         return None
 
+    def identity(self, time: float, entry: _Entry, source: Source) -> int:
+        message = entry.message if isinstance(entry.message, _Message) else _Message()
+        blocks = message.content if isinstance(message.content, list) else []
+        calls = [block.id or block.tool_use_id for block in blocks]
+        if entry.type == "assistant" and (reply := message.id or entry.request_id):
+            return stable_digest(reply, calls, message.usage, message.stop_reason)
+        return stable_digest(entry.type, entry.uuid or entry.session_id or source.conversation, time, calls)
+
     def steps(self, time: float, entry: _Entry, source: Source) -> list[Step]:
         conversation = clip(entry.session_id or source.conversation)
         if entry.is_sidechain:
             thread = self.threads.get(conversation, clip(entry.agent_id or source.conversation), UNNAMED_SUBAGENT)
         else:
             thread = self.threads.get(conversation, "", MAIN_AGENT)
+        source.thread = thread
         if entry.permission_mode:
             thread.asks_permission = entry.permission_mode in _MODES_THAT_ASK
         if entry.type == "system":

@@ -34,6 +34,9 @@ class Transcripts(Protocol):
     threads: Threads
 
     def parse(self, text: bytes, source: Source) -> tuple[float, Any] | None: ...
+    def identity(self, time: float, entry: Any, source: Source) -> int | None:
+        """The same for an entry and its copies, in any process. None if they cannot be told from new entries."""
+
     def steps(self, time: float, entry: Any, source: Source) -> list[Step]: ...
 
 

@@ -10,7 +10,7 @@ from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
 from otel_receiver.files.records import parse
-from otel_receiver.files.threads import Call, Source, Thread, Threads, Tokens, entry_time
+from otel_receiver.files.threads import Call, Source, Thread, Threads, Tokens, entry_time, stable_digest
 from otel_receiver.scalars import amount_of, name_of, time_of
 
 SERVICE = "openclaw"
@@ -107,12 +107,14 @@ class OpenClawTranscripts:
             return None
         return entry_time(stamp or entry.message.timestamp), (entry.id, entry.message)
 
+    def identity(self, time: float, entry: tuple[str | int | None, _Message], source: Source) -> int | None:
+        return None if entry[0] is None else stable_digest(_origin(time, source), entry[0], time)
+
     def steps(self, time: float, entry: tuple[str | int | None, _Message], source: Source) -> list[Step]:
         entry_id, message = entry
-        origin = source.parent if time < source.inherited_before else source.conversation
-        if entry_id is not None and not self._seen.add((origin, entry_id, time)):
+        if entry_id is not None and not self._seen.add((_origin(time, source), entry_id, time)):
             return []
-        thread = self.threads.get(source.conversation, "", source.agent)
+        thread = source.thread = self.threads.get(source.conversation, "", source.agent)
         blocks = [_Block("text", message.content)] if isinstance(message.content, str) else message.content or []
         if message.role == "assistant":
             return _reply(time, thread, message, blocks)
@@ -126,6 +128,10 @@ class OpenClawTranscripts:
         if start.startswith(_NOT_TYPED) or start.partition("] ")[2].startswith(_NOT_TYPED):
             return []
         return thread.user_turn(time, text)
+
+
+def _origin(time: float, source: Source) -> str:
+    return source.parent if time < source.inherited_before else source.conversation
 
 
 def _reply(time: float, thread: Thread, message: _Message, blocks: list[_Block]) -> list[Step]:

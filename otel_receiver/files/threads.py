@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
 from engine.content import SKETCHED_BYTES, Digester, digest_prompt
@@ -26,6 +27,8 @@ class Source(Struct):
     """The session that this one was forked from."""
     inherited_before: float = 0.0
     """Entries older than this were copied from that session."""
+    thread: "Thread | None" = None
+    """That of the latest entry."""
 
 
 class Call(Struct, gc=False):
@@ -103,6 +106,11 @@ def entry_time(stamp: object) -> float:
     if time := time_of(stamp):
         return time
     raise DecodeError("the entry has no timestamp in ISO 8601 or epoch time")
+
+
+def stable_digest(*parts: object) -> int:
+    """Unlike `hash`, it is the same in every process."""
+    return xxh3_64_intdigest(ascii(parts).encode())
 
 
 def _held_task(task: str) -> str:

@@ -3,7 +3,10 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from heapq import heapify, heappop, heappush
 from itertools import islice
+from math import inf
 from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO
@@ -11,13 +14,14 @@ from typing import BinaryIO
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
-from engine.steps import Step
+from engine.steps import ModelCall, Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import DecodeError
-from otel_receiver.entries import Positions, TranscriptsRead
+from otel_receiver.entries import TranscriptsRead
 from otel_receiver.files.formats import Format, format_of, source_of, transcript_readers
-from otel_receiver.files.threads import Source
+from otel_receiver.files.threads import MAX_THREADS, Source, Thread
+from otel_receiver.watch_memory import WatchMemory
 
 FRESH_SECONDS = 300.0
 """What a file held before we started counts only if it is this recent."""
@@ -25,6 +29,10 @@ SCAN_SECONDS = 0.5
 ENTRIES_PER_POLL = 1000
 ACTIVE_FILES_PER_POLL = 200
 BYTES_PER_POLL = 1 << 20
+LOOKAHEAD_BYTES_PER_POLL = 8 << 20
+"""For lines that are read only to learn that their turn has not come."""
+OPENING_BYTES = 8 << 10
+"""What opening a file takes of that, so that many small files cannot make a poll long."""
 BACKLOG_BYTES = 8 << 20
 CONTEXT_BYTES = 1 << 20
 """Read without counting before the place at which a file is taken up, to pair the calls that were open there."""
@@ -32,6 +40,11 @@ MAX_LINE_BYTES = 32 << 20
 MAX_FILES = 100_000
 MAX_UNKNOWN_LINES = 100
 MARK_BYTES = 128
+
+_Turn = tuple[bool, float]
+"""Whether a line is new, and its time. So all that is read again comes first, and the files are merged by time."""
+_AT_ONCE: _Turn = False, -inf
+_NEVER: _Turn = True, inf
 
 _log = logging.getLogger(__name__)
 
@@ -51,50 +64,84 @@ class _Followed(Struct, gc=False):
     source: Source | None = None
     unknown_lines: int = 0
     scan: int = 0
+    turn: _Turn = _AT_ONCE
+    """That of the line at `offset`, once it is known."""
+    open_calls: dict[Thread, int] = {}
+    """For each thread that waits for results, the offset of the reply that made the calls."""
+
+
+class _Poll(Struct):
+    read: TranscriptsRead
+    budget: int
+    lookahead: int
 
 
 class Watcher:
     """Files are known by their inode, so one that is renamed is read to its end and not again."""
 
-    def __init__(self, folders: Iterable[str | Path], coverage: Coverage, positions: Positions) -> None:
-        """`positions` is how far the files had been counted before a restart."""
-        self.positions = dict(positions)
+    def __init__(self, folders: Iterable[str | Path], coverage: Coverage, memory: WatchMemory) -> None:
+        self.positions = dict(memory.positions)
         """Of the files that are active."""
         self._folders = [Path(folder).expanduser().absolute() for folder in folders]
         self.counts = Counts()
         """Of lines."""
         self._coverage = coverage
+        self._memory = memory
         self._readers = transcript_readers(self.counts)
         self._files: dict[str, _Followed] = {}
         self._active: dict[str, float] = {}
+        self._behind: dict[str, _Followed] = {}
+        """The files that have more to read."""
         self._old_paths: set[int] = set()
         self._scan: Iterator[str] | None = None
         self._scans = 0
         self._next_scan = 0.0
         self._fresh_since = 0.0
+        self._caught_up = False
 
     def poll(self, now: float) -> TranscriptsRead | None:
-        """None if no file has moved on."""
-        self._fresh_since = self._fresh_since or now - FRESH_SECONDS
+        """None if there is nothing for a restart to know."""
+        first = not self._fresh_since
+        if first:
+            self._fresh_since = min(self._memory.fresh_since or inf, now - FRESH_SECONDS)
         self._scan_some(now)
+        self._check_active(now)
         read = TranscriptsRead([], {})
-        budget = BYTES_PER_POLL
+        scanned = self._scans > 1 or self._scan is None
+        # What was missed is merged by time, so a restart must first find all the files.
+        if scanned or not self._memory.fresh_since:
+            self._merge(_Poll(read, BYTES_PER_POLL, LOOKAHEAD_BYTES_PER_POLL))
+        self._caught_up |= scanned and not self._behind
+        read.fresh_since = now - FRESH_SECONDS if self._caught_up else self._fresh_since
+        read.steps.sort(key=attrgetter("time"))
+        return read if first or read.steps or read.positions or read.lines else None
+
+    def _check_active(self, now: float) -> None:
         for key in list(islice(self._active, ACTIVE_FILES_PER_POLL)):
-            if budget <= 0:
-                break
             changed, file = self._active.pop(key), self._files[key]
-            try:
+            # If it was renamed, deleted or locked, the scan finds it again if it is still there.
+            with suppress(OSError):
                 if _stamp(Path(file.path).stat()) != file.stamp:
-                    changed = now
-                    budget -= self._read(key, file, budget, read)
-            except OSError:
-                pass  # Renamed, deleted or locked. The scan finds it again if it is still there.
+                    changed, self._behind[key] = now, file
             if now - changed < FRESH_SECONDS:
                 self._active[key] = changed
             else:
                 self.positions.pop(key, None)
-        read.steps.sort(key=attrgetter("time"))
-        return read if read.steps or read.positions else None
+
+    def _merge(self, poll: _Poll) -> None:
+        queue = [(file.turn, key) for key, file in self._behind.items()]
+        heapify(queue)
+        while queue and poll.budget > 0 and poll.lookahead > 0:
+            _, key = heappop(queue)
+            file, more = self._behind[key], False
+            poll.lookahead -= OPENING_BYTES
+            with suppress(OSError):
+                more = self._read(key, file, queue[0][0] if queue else _NEVER, poll)
+            if more:
+                heappush(queue, (file.turn, key))
+            else:
+                file.turn = _AT_ONCE
+                del self._behind[key]
 
     def _scan_some(self, now: float) -> None:
         if self._scan is None:
@@ -112,6 +159,7 @@ class Watcher:
             for key in [key for key, file in self._files.items() if file.scan < self._scans - 1]:
                 del self._files[key]
                 self._active.pop(key, None)
+                self._behind.pop(key, None)
 
     def _paths(self) -> Iterator[str]:
         folders = list(map(str, self._folders))
@@ -150,29 +198,41 @@ class Watcher:
         file.path, file.scan = path, self._scans
         if _stamp(status) != file.stamp:
             self._active.setdefault(key, now)
+            self._behind[key] = file
 
-    def _read(self, key: str, file: _Followed, budget: int, read: TranscriptsRead) -> int:
-        """Read whole lines until the budget is spent. Gives the bytes read."""
+    def _read(self, key: str, file: _Followed, until: _Turn, poll: _Poll) -> bool:
+        """Reads whole lines until it is another file's turn or the budget is spent. True if there may be more."""
+        read, more = poll.read, True
         with Path(file.path).open("rb") as stream:
             status = os.fstat(stream.fileno())
             if _key(status) != key:
-                return 0
+                return False
             self._find_place(key, file, stream, status.st_size)
             stream.seek(file.offset)
-            spent, steps_before = 0, len(read.steps)
-            while spent < budget:
+            steps_before = len(read.steps)
+            while poll.budget > 0:
                 line = stream.readline(MAX_LINE_BYTES) if file.unknown_lines < MAX_UNKNOWN_LINES else b""
-                spent += len(line)
                 if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
-                    file.stamp = _stamp(status)
+                    poll.budget -= len(line)
+                    file.stamp, more = _stamp(status), False
                     break
+                new = file.offset + len(line) > file.counted_until
+                if parsed := self._entry(file, line, report=new):
+                    file.turn = new, parsed[0]
+                    if file.turn > until:
+                        poll.lookahead -= len(line)
+                        break
+                    self._take(file, *parsed, file.offset + len(line), read)
                 file.offset += len(line)
-                read.steps += self._steps(file, line)
+                poll.budget -= len(line)
             file.mark = _mark(stream, file.offset)
         # All that follows a position counts after a restart, so none may lie in the midst of what must not.
         if len(read.steps) > steps_before or file.offset >= max(file.counted_until, file.history_until):
             self.positions[key] = read.positions[key] = file.offset, file.mark
-        return spent
+            read.open_calls.pop(key, None)
+            if file.open_calls:
+                read.open_calls[key] = min(file.open_calls.values())
+        return more
 
     def _find_place(self, key: str, file: _Followed, stream: BinaryIO, size: int) -> None:
         if file.mark is not None and file.mark == _mark(stream, file.offset):
@@ -182,7 +242,9 @@ class Watcher:
         file.source, file.kind, file.unknown_lines = source_of(Path(file.path)), None, 0
         file.counted_until = counted or 0
         file.history_until = size if file.old and counted is None else 0
-        start = max(file.counted_until - CONTEXT_BYTES, file.history_until - BACKLOG_BYTES)
+        file.open_calls = {}
+        context = min(file.counted_until - CONTEXT_BYTES, self._memory.open_calls.pop(key, size))
+        start = max(context, file.history_until - BACKLOG_BYTES)
         file.offset = 0
         if start > 0:
             stream.seek(0)
@@ -197,26 +259,29 @@ class Watcher:
             return offset
         return file.offset if 0 < file.offset < size and _starts_line(stream, file.offset) else None
 
-    def _steps(self, file: _Followed, line: bytes) -> list[Step]:
-        counted = file.offset <= file.counted_until
-        parsed = self._entry(file, line, report=not counted)
-        if not (parsed and file.kind and file.source):
-            return []
-        time, entry = parsed
+    def _take(self, file: _Followed, time: float, entry: object, end: int, read: TranscriptsRead) -> None:
+        """A line that does not count is still read, for what later lines need of it."""
+        if not (file.kind and (source := file.source)):
+            return
+        reader = self._readers[file.kind]
         try:
-            steps = self._readers[file.kind].steps(time, entry, file.source)
+            identity = reader.identity(time, entry, source)
+            steps = reader.steps(time, entry, source)
         except Exception:  # noqa: BLE001 - one line must not stop the watch
             self.counts.errors += 1
             _log.exception("Could not read a line of %r", file.path)
-            return []
-        history = time < file.source.inherited_before or (
-            file.offset <= file.history_until and time < self._fresh_since
-        )
-        if counted or history:
-            return []
+            return
+        if source.thread:
+            _note_open_calls(file, source.thread, steps)
+        if end <= file.counted_until or identity in self._memory.lines:
+            return
+        if identity is not None:
+            read.lines.append(identity)
+        if time < source.inherited_before or (end <= file.history_until and time < self._fresh_since):
+            return
         self.counts.received += 1
         self.counts.mapped += 1
-        return steps
+        read.steps += steps
 
     def _entry(self, file: _Followed, line: bytes, *, report: bool) -> tuple[float, object] | None:
         if line.isspace() or file.source is None:
@@ -233,8 +298,16 @@ class Watcher:
             if report and file.kind:
                 self.counts.received += 1
                 self.counts.dropped += 1
-                _log.warning("Skipped the line at byte %d of %r: %s", file.offset - len(line), file.path, error)
+                _log.warning("Skipped the line at byte %d of %r: %s", file.offset, file.path, error)
             return None
+
+
+def _note_open_calls(file: _Followed, thread: Thread, steps: list[Step]) -> None:
+    """A new reply settles the calls before it."""
+    if not thread.calls or any(type(step) is ModelCall and step.calls for step in steps):
+        file.open_calls.pop(thread, None)
+    if thread.calls and len(file.open_calls) < MAX_THREADS:
+        file.open_calls.setdefault(thread, file.offset)
 
 
 def _key(status: os.stat_result) -> str:

@@ -35,6 +35,7 @@ from otel_receiver.files import InputError, Watcher, read_files
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
 from otel_receiver.stored_steps import decode_steps
+from otel_receiver.watch_memory import WatchMemory
 from tests.fuzz import mutation, seeds
 from tests.inputs.builders import T0, jsonl
 from tests.inputs.test_log_events import EVENTS, assert_balanced
@@ -120,7 +121,7 @@ def _files(data, folder):
         on_line = Analysis(Configuration(seeds.JUMPY), _PRICER, Faults()).read_timeline_line
         read_files([folder / "s.jsonl"], service.receiver, on_line, lambda _: None, lambda *_: None)
     with _service() as service:
-        if read := Watcher([folder], service.receiver.coverage, {}).poll(T0):
+        if read := Watcher([folder], service.receiver.coverage, WatchMemory()).poll(T0):
             service.intake.submit(read, T0)
 
 

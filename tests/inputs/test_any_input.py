@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from otel_receiver.decode import DecodeError
 from otel_receiver.files import InputError, Watcher
 from otel_receiver.stored_steps import decode_steps
+from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import (
     T0,
     Sink,
@@ -82,7 +83,7 @@ def test_files(tmp_path_factory, sample, data):
     with suppress(InputError):
         assert_sound(analyze(path))
     watched = Sink()
-    if read := Watcher([path.parent], watched.receiver.coverage, {}).poll(T0):
+    if read := Watcher([path.parent], watched.receiver.coverage, WatchMemory()).poll(T0):
         watched.steps += read.steps
     assert_sound(watched)
 

@@ -6,6 +6,7 @@ from engine.steps import ToolCall
 from otel_receiver.coverage import Coverage
 from otel_receiver.entries import Positions
 from otel_receiver.files import Watcher, watch
+from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
 from tests.service import run
 
@@ -13,7 +14,7 @@ from tests.service import run
 class Watched(Sink):
     def __init__(self, folder, positions=None):
         super().__init__()
-        self.watcher = Watcher([folder], Coverage(), positions or {})
+        self.watcher = Watcher([folder], Coverage(), WatchMemory(positions or {}))
         self.now = T0
 
     def poll(self, times=1):
