@@ -29,8 +29,8 @@ SCAN_SECONDS = 0.5
 ENTRIES_PER_POLL = 1000
 ACTIVE_FILES_PER_POLL = 200
 BYTES_PER_POLL = 1 << 20
-LOOKAHEAD_BYTES_PER_POLL = 8 << 20
-"""For lines that are read only to learn that their turn has not come."""
+OVERHEAD_BYTES_PER_POLL = 8 << 20
+"""For lines that give no steps: those that are read again, and those whose turn has not come."""
 OPENING_BYTES = 8 << 10
 """What opening a file takes of that, so that many small files cannot make a poll long."""
 BACKLOG_BYTES = 8 << 20
@@ -73,7 +73,7 @@ class _Followed(Struct, gc=False):
 class _Poll(Struct):
     read: TranscriptsRead
     budget: int
-    lookahead: int
+    overhead: int
 
 
 class Watcher:
@@ -110,7 +110,7 @@ class Watcher:
         scanned = self._scans > 1 or self._scan is None
         # What was missed is merged by time, so a restart must first find all the files.
         if scanned or not self._memory.fresh_since:
-            self._merge(_Poll(read, BYTES_PER_POLL, LOOKAHEAD_BYTES_PER_POLL))
+            self._merge(_Poll(read, BYTES_PER_POLL, OVERHEAD_BYTES_PER_POLL))
         self._caught_up |= scanned and not self._behind
         read.fresh_since = now - FRESH_SECONDS if self._caught_up else self._fresh_since
         read.steps.sort(key=attrgetter("time"))
@@ -131,12 +131,12 @@ class Watcher:
     def _merge(self, poll: _Poll) -> None:
         queue = [(file.turn, key) for key, file in self._behind.items()]
         heapify(queue)
-        while queue and poll.budget > 0 and poll.lookahead > 0:
+        while queue and poll.budget > 0 and poll.overhead > 0:
             _, key = heappop(queue)
             file, more = self._behind[key], False
-            poll.lookahead -= OPENING_BYTES
             with suppress(OSError):
                 more = self._read(key, file, queue[0][0] if queue else _NEVER, poll)
+            poll.overhead -= OPENING_BYTES
             if more:
                 heappush(queue, (file.turn, key))
             else:
@@ -210,7 +210,7 @@ class Watcher:
             self._find_place(key, file, stream, status.st_size)
             stream.seek(file.offset)
             steps_before = len(read.steps)
-            while poll.budget > 0:
+            while poll.budget > 0 and poll.overhead > 0:
                 line = stream.readline(MAX_LINE_BYTES) if file.unknown_lines < MAX_UNKNOWN_LINES else b""
                 if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
                     poll.budget -= len(line)
@@ -220,11 +220,14 @@ class Watcher:
                 if parsed := self._entry(file, line, report=new):
                     file.turn = new, parsed[0]
                     if file.turn > until:
-                        poll.lookahead -= len(line)
+                        poll.overhead -= len(line)
                         break
                     self._take(file, *parsed, file.offset + len(line), read)
                 file.offset += len(line)
-                poll.budget -= len(line)
+                if new:
+                    poll.budget -= len(line)
+                else:
+                    poll.overhead -= len(line)
             file.mark = _mark(stream, file.offset)
         # All that follows a position counts after a restart, so none may lie in the midst of what must not.
         if len(read.steps) > steps_before or file.offset >= max(file.counted_until, file.history_until):
