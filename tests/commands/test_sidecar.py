@@ -127,6 +127,9 @@ def test_retention_spares_live_runs_and_other_folders(tmp_path):
     root = tmp_path / "agentsonar_logs"
     with running("sidecar", log_dir=tmp_path) as first:
         live = first.run_dir
+        # It keeps its lock while frozen, and no checkpoint of its own can make its folder the newest again.
+        first.process.send_signal(signal.SIGSTOP)
+        os.waitpid(first.process.pid, os.WUNTRACED)
         os.utime(live, (1, 1))
         for age, name in enumerate(["run-2020-01-01_00-00-00-old-one", "run-2020-01-02_00-00-00-old-two", "run-mine"]):
             (root / name).mkdir()
