@@ -23,7 +23,10 @@ def spans_of(request):
 
 
 def load(name):
-    """The capture's requests, as if it had just ended in a service and conversations of its own."""
+    """The capture as if it had just ended, in a service and conversations of its own.
+
+    It is one request, so that its spans wait together: otherwise a tick could split them in one process only.
+    """
     requests = [json.loads(line) for line in gzip.decompress(CAPTURES[name].read_bytes()).splitlines()]
     spans = [span for request in requests for span in spans_of(request)]
     shift = time.time_ns() - max(int(span["endTimeUnixNano"]) for span in spans)
@@ -35,7 +38,7 @@ def load(name):
                 pair["value"]["stringValue"] += name
     for resource in (resource for request in requests for resource in request["resourceSpans"]):
         resource["resource"] = {"attributes": [{"key": "service.name", "value": {"stringValue": name}}]}
-    return requests
+    return {"resourceSpans": [resource for request in requests for resource in request["resourceSpans"]]}
 
 
 def by_trace(span):
@@ -77,11 +80,13 @@ def judged_both_ways(names, route):
         single, judge = stack.enter_context(running("serve")), stack.enter_context(running("serve"))
         env = {"OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": f"http://127.0.0.1:{judge.http_port}/v1/logs"}
         replicas = [stack.enter_context(running("serve", "--export-steps", env=env)) for _ in range(3)]
-        for request in (request for name in names for request in load(name)):
+        for request in map(load, names):
             assert send(single.http_port, "POST", "/v1/traces", request).status == 200
             for number, replica in enumerate(replicas):
                 assert send(replica.http_port, "POST", "/v1/traces", share(request, route, number)).status == 200
         time.sleep(SETTLE_SECONDS)
+        for service in (single, *replicas):
+            service.settled_summary()
         eventually(lambda: judge.summary()["steps"] == sum(replica.summary()["steps"] for replica in replicas))
         return outcomes(single, names), outcomes(judge, names), [outcomes(replica, names) for replica in replicas]
 
