@@ -204,7 +204,8 @@ def _take_up(tangle: Tangle, closing: Edge | None, graph: Graph, rules: Rules) -
     """Follow a tangle's busiest cycle. It takes over from the loops inside it, under the key of the largest."""
     (agents, any_cycle), state = tangle, graph.state(Cycles)
     inside = _busy_edges_among(agents, state, graph)
-    path = busiest_cycle(inside, rules.allow_loops) or any_cycle
+    is_one_ring = len(inside) == len(agents)
+    path = any_cycle if is_one_ring else busiest_cycle(inside, rules.allow_loops) or any_cycle
     earlier = [state.loops.pop(name) for name in sorted({state.loop_of[a] for a in agents if a in state.loop_of})]
     # An allowed loop has no alert whose key could be kept.
     keys = [each for each in earlier if not rules.allows_loop(each.path)]
@@ -216,7 +217,7 @@ def _take_up(tangle: Tangle, closing: Edge | None, graph: Graph, rules: Rules) -
     rotations = min(edge.count for edge in graph.ring(path))
     kept = next((each for each in keys if each.rotations >= rotations), None)
     _follow(loop, kept.path if kept else path, state)
-    loop.has_others = len(inside) > len(loop.path)
+    loop.has_others = not is_one_ring
     finding = _measure(loop, closing or max(graph.ring(loop.path), key=lambda edge: edge.time), graph, rules)
     return None if kept and kept.tangle == agents else finding
 
