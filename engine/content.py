@@ -6,8 +6,9 @@ from functools import lru_cache
 from zlib import crc32
 
 from msgspec import json
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from engine.secret import Keyed
 from engine.steps import Content
 
 SKETCH_WORDS = 48
@@ -43,14 +44,21 @@ _COMMON_WORDS = frozenset(
     b"is it its just kindly me more my now of on once one or our please so that the their them then there these they "
     b"this to us was we were what which will with would you your".split()
 )
+_CLAUSE_ENDS = bytes(10 if byte in b"\n.,;{}[]|" else byte for byte in range(256)).lower()
 _canonical = json.Encoder(order="sorted").encode
 
 
 class Digester:
     """Makes a step's `Content`. Values are text, parsed JSON, or None where nothing was captured."""
 
-    def __init__(self) -> None:
+    def __init__(self, secret: bytes = b"") -> None:
+        self._keyed = Keyed(secret)
         self._asked: set[int] = set()
+
+    def said(self, text: str) -> bytes:
+        """For `ModelCall.said`."""
+        clauses = _as_bytes(text[:1024]).translate(_CLAUSE_ENDS, b' \t"').split()
+        return self._keyed.marks(sorted(set(map(xxh3_128_digest, clauses)))[:16])
 
     def tool(self, arguments: object, result: object, *, failed: bool = False) -> Content | None:
         asked_text = b"" if arguments is None else _arguments_bytes(arguments)

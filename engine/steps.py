@@ -2,6 +2,9 @@
 
 Steps are written to the timeline as they are, so a field's name and meaning are part of its format.
 They hold digests of prompts, arguments and results, never the text.
+
+A step's `instance` tells apart the copies of `agent` that work on tasks of their own in one conversation. Each is judged
+by itself. It is empty for an agent's one line of work, and wherever the input leaves a doubt.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,6 +47,8 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """The call is not marked as failed, but its result begins as an error does."""
     passing_error: bool = False
     """The error is of a kind that is worth retrying, such as a rate limit."""
+    arguments_size: int = 0
+    """Like `result_size`, it is in bytes, and telemetry that holds no text may still state it."""
 
 
 class BaseStep(Struct, tag_field="kind", omit_defaults=True, gc=False):
@@ -77,6 +82,7 @@ class Delegation(BaseStep, tag="delegation"):
     """The sender's labels for the delegation, as short JSON text."""
     stop_through: str = ""
     """The conversation to refuse as well if this is part of a cycle, where its own cannot be reached."""
+    instance: str = ""
 
 
 class Return(BaseStep, tag="return"):
@@ -85,6 +91,7 @@ class Return(BaseStep, tag="return"):
     target: str = ""
     failed: bool = False
     content: Content | None = None
+    instance: str = ""
 
 
 class ModelCall(BaseStep, tag="model"):
@@ -103,6 +110,9 @@ class ModelCall(BaseStep, tag="model"):
     """More than one where the input gives only a total, and zero where it adds tokens to a counted call."""
     estimated: bool = False
     """`usd` is from a price table, not from the telemetry."""
+    said: bytes | None = None
+    """A sketch of the model's own words, without its tool calls. Empty for no words, and None if not captured."""
+    instance: str = ""
 
 
 class ToolCall(BaseStep, tag="tool"):
@@ -113,6 +123,7 @@ class ToolCall(BaseStep, tag="tool"):
     failed: bool = False
     content: Content | None = None
     """The result of a failed call is its error text. An error's type alone is not one."""
+    instance: str = ""
 
 
 class UserTurn(BaseStep, tag="user"):
