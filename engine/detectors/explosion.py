@@ -2,7 +2,6 @@
 
 from engine.detectors.base import Detector
 from engine.findings import Finding, Trigger, grade
-from engine.progress import RECHECK, REPEAT
 from engine.rules import Rules
 from engine.state.conversation import Conversation
 from engine.state.scope import DetectorState
@@ -27,6 +26,7 @@ class Subagents(DetectorState):
     """How far below a caller each agent is."""
     heights: dict[str, int] = {}
     """How far each caller's unanswered calls reach down."""
+    latest_task: int = 0
 
     def names(self) -> int:
         return len(self.unanswered)
@@ -41,10 +41,13 @@ class Explosion(Detector):
                 state.unanswered.pop(step.target, None)
                 state.heights.pop(step.agent, None)
             return None
-        fruitless = step.content and (not step.content.result or conversation.work.memory.verdict in (REPEAT, RECHECK))
-        if not (step.running or fruitless):
+        if not (step.running or step.content):
             return None
         state = conversation.turn.state(Subagents)
+        if step.content and step.content.result and not step.running:
+            earlier, state.latest_task = state.latest_task, step.content.arguments
+            if not earlier or earlier != state.latest_task:
+                return None
         state.running += step.running
         # A chain shows from the top while it runs, and from the bottom as it unwinds.
         nested = step.running or step.target not in state.unanswered

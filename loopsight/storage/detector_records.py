@@ -31,6 +31,7 @@ class Subagents(Record):
     running: int = 0
     unanswered: dict[str, int] = {}
     heights: dict[str, int] = {}
+    latest_task: int = 0
 
 
 class SameTool(Record):
