@@ -29,6 +29,8 @@ class Trigger(Struct, frozen=True, gc=False):
     """The run is getting nowhere, so what it spends is waste."""
     outlasts_progress: bool = False
     """Its count goes on until the user speaks, so a finding after progress is still the same trouble."""
+    advice: str = ""
+    """What to do in this case, where the remedy of its class does not fit."""
 
 
 class Finding(Struct, gc=False):
@@ -48,10 +50,18 @@ class Finding(Struct, gc=False):
     """Seconds between repeats. A slow loop must not resolve between two laps."""
     tangle: frozenset[str] | None = None
     """Every agent on a cycle that touches this one."""
+    evidence: tuple[str, ...] = ()
+    """Short finished sentences that a person can check, the strongest first."""
+    score: float = 0.0
+    """How sure the judge is that the agent is stuck. Zero where a count decides."""
 
     @property
     def failure_class(self) -> FailureClass:
         return FAILURE_CLASSES[self.trigger.failure_class]
+
+    @property
+    def advice(self) -> str:
+        return self.trigger.advice or self.failure_class.remedy
 
     def reason_for_stop(self) -> str:
         if self.tangle:

@@ -49,6 +49,7 @@ class Trigger(Record):
     """The finished sentence, so that an alert outlives the detector that raised it."""
     stuck: bool = True
     outlasts_progress: bool = False
+    advice: str = ""
 
 
 class Finding(Record):
@@ -63,6 +64,8 @@ class Finding(Record):
     tools: tuple[str, ...] = ()
     pace: float = 0.0
     tangle: frozenset[str] | None = None
+    evidence: tuple[str, ...] = ()
+    score: float = 0.0
 
 
 class Alert(Record):
