@@ -9,9 +9,10 @@ import gzip
 import json
 import sys
 from collections.abc import Iterator
+from secrets import token_bytes
 from typing import Any
 
-from engine.content import Digester, digest_prompt
+from engine.content import Digester
 from engine.inputs import Configuration
 from engine.steps import Delegation, ModelCall, Step, ToolCall, UserTurn
 from loopsight.runtime.analysis import Analysis
@@ -26,7 +27,7 @@ Run = dict[str, Any]
 
 
 def steps_of(run: Run) -> Iterator[Step]:
-    digester = Digester()
+    digester = Digester(token_bytes())
     for number, step in enumerate(run["steps"]):
         end, duration = START + step.get("t", number * SECONDS_PER_STEP), step.get("dur", 0.0)
         where = ("labelled", step.get("conversation", "main"), step.get("agent", ""))
@@ -38,7 +39,7 @@ def steps_of(run: Run) -> Iterator[Step]:
             case "user":
                 # Spans cannot show that a person spoke unless they hold the prompt.
                 if "text" in step:
-                    yield UserTurn(end, *where, text=digest_prompt(step["text"]))
+                    yield UserTurn(end, *where, text=digester.prompt(step["text"]))
             case "llm":
                 tokens = (step.get("tokens_in", 0), step.get("tokens_out", 0), step.get("cached", 0))
                 yield ModelCall(end, *where, "", "", step.get("model", ""), *tokens, usd=step.get("usd"))

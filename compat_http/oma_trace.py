@@ -104,13 +104,13 @@ class _Task(Struct, gc=False):
 class TraceMapper:
     """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
 
-    def __init__(self) -> None:
+    def __init__(self, secret: bytes) -> None:
         self.evicted = 0
         self.repeated = 0
         self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
         self._seen = SeenIds(MAX_REMEMBERED_EVENTS, self._count_eviction)
         self._arrivals = 0
-        self._digester = Digester()
+        self._digester = Digester(secret)
 
     def read(self, event: TraceEvent) -> TraceEventRead | None:
         """None for an event that can give no step."""

@@ -51,9 +51,12 @@ _canonical = json.Encoder(order="sorted").encode
 class Digester:
     """Makes a step's `Content`. Values are text, parsed JSON, or None where nothing was captured."""
 
-    def __init__(self, secret: bytes = b"") -> None:
+    def __init__(self, secret: bytes) -> None:
         self._keyed = Keyed(secret)
         self._asked: set[int] = set()
+
+    def prompt(self, text: str) -> int:
+        return self._keyed.digest(_as_bytes(text).strip())
 
     def said(self, text: str) -> bytes:
         """For `ModelCall.said`."""
@@ -62,42 +65,39 @@ class Digester:
 
     def tool(self, arguments: object, result: object, *, failed: bool = False) -> Content | None:
         asked_text = b"" if arguments is None else _arguments_bytes(arguments)
-        asked = 0 if arguments is None else _digest(asked_text)
+        asked = 0 if arguments is None else self._keyed.digest(asked_text)
         if result is None:
             return Content(asked) if asked else None
         text = _as_bytes(result)
         if failed:
-            return _error(asked, asked_text, text)
+            return _error(self._keyed, asked, asked_text, text)
         # A closer look is dear, and matters only when a call is repeated.
         if asked in self._asked:
-            return _result(asked, text, MASKED_BYTES_OF_A_REPEAT, b"", _sketch(text))
+            return _result(self._keyed, asked, text, MASKED_BYTES_OF_A_REPEAT, b"", _sketch(text))
         if len(self._asked) >= REMEMBERED_CALLS:
             self._asked.clear()
         if asked:
             self._asked.add(asked)
-        return _result(asked, text, MASKED_BYTES, b"", b"")
+        return _result(self._keyed, asked, text, MASKED_BYTES, b"", b"")
 
     def call(self, task: object, answer: object, *, failed: bool = False) -> Content | None:
         """For a call to another agent."""
         if task is None and answer is None:
             return None
         task_text = b"" if task is None else _arguments_bytes(task)
-        asked = 0 if task is None else _digest(task_text)
+        asked = 0 if task is None else self._keyed.digest(task_text)
         if answer is None:
             return Content(asked, arguments_sketch=_sketch(task_text))
         text = _as_bytes(answer)
         if failed:
-            return _error(asked, task_text, text)
-        return _result(asked, text, MASKED_BYTES, _sketch(task_text), _sketch(text))
-
-
-def digest_prompt(text: str) -> int:
-    return _digest(_as_bytes(text).strip())
+            return _error(self._keyed, asked, task_text, text)
+        return _result(self._keyed, asked, text, MASKED_BYTES, _sketch(task_text), _sketch(text))
 
 
 @lru_cache(maxsize=4096)
 def digest_name(name: str) -> int:
-    return _digest(_as_bytes(name))
+    """Names are stored as they are, so this needs no secret."""
+    return (xxh3_64_intdigest(_as_bytes(name)) >> 11) or 1
 
 
 def fits_parsed(text: str) -> bool:
@@ -107,11 +107,6 @@ def fits_parsed(text: str) -> bool:
 
 def words(sketch: bytes) -> set[int]:
     return set(array("H", sketch))
-
-
-def _digest(data: bytes) -> int:
-    # 53 bits survive any JSON reader, and zero is kept for "not captured".
-    return (xxh3_64_intdigest(data) >> 11) or 1
 
 
 def _as_bytes(value: object) -> bytes:
@@ -129,21 +124,25 @@ def _arguments_bytes(value: object) -> bytes:
     return text
 
 
-def _result(asked: int, result: bytes, mask_up_to: int, asked_sketch: bytes, result_sketch: bytes) -> Content:
+def _result(
+    keyed: Keyed, asked: int, result: bytes, mask_up_to: int, asked_sketch: bytes, result_sketch: bytes
+) -> Content:
     text = _masked(result, _CLOCKS) if len(result) <= mask_up_to else result
     # Dropping the hex letters too takes care of most ids in text that was too long to mask.
     shape = text.translate(None, b"0123456789abcdef#")
     reads_as_error = _ERROR_START.match(result, 0, ERROR_HEAD_BYTES) is not None
-    return Content(asked, _digest(text), _digest(shape), len(result), asked_sketch, result_sketch, reads_as_error)
+    return Content(
+        asked, keyed.digest(text), keyed.digest(shape), len(result), asked_sketch, result_sketch, reads_as_error
+    )
 
 
-def _error(asked: int, asked_text: bytes, error: bytes) -> Content:
+def _error(keyed: Keyed, asked: int, asked_text: bytes, error: bytes) -> Content:
     # An error that differs only in a port, a process id or a request number is the same error.
     text = _masked(error, _CLOCKS_AND_LONG_NUMBERS) if len(error) <= MASKED_BYTES_OF_A_REPEAT else error
     echoed = set(_words_of(asked_text[:MASKED_BYTES]))
     shape = b" ".join([word for word in _words_of(text[-MASKED_BYTES:]) if word not in echoed])
     passing = _PASSING_ERROR.search(error[:ERROR_HEAD_BYTES].lower()) is not None
-    return Content(asked, _digest(text), _digest(shape), len(error), passing_error=passing)
+    return Content(asked, keyed.digest(text), keyed.digest(shape), len(error), passing_error=passing)
 
 
 def _masked(text: bytes, clocks: re.Pattern[bytes]) -> bytes:

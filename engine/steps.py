@@ -3,8 +3,8 @@
 Steps are written to the timeline as they are, so a field's name and meaning are part of its format.
 They hold digests of prompts, arguments and results, never the text.
 
-A step's `instance` tells apart the copies of `agent` that work on tasks of their own in one conversation. Each is judged
-by itself. It is empty for an agent's one line of work, and wherever the input leaves a doubt.
+A step's `instance` tells apart the copies of `agent` that work on tasks of their own in one conversation. Each is
+judged by itself. It is empty for an agent's one line of work, and wherever the input leaves a doubt.
 """
 
 from collections.abc import Callable, Sequence

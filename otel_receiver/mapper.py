@@ -24,7 +24,9 @@ from otel_receiver.spans import AttributeNames, SpanMapper
 
 
 class OtlpMapper:
-    def __init__(self, names: AttributeNames, coverage: Coverage, instance_id: str, *, live: bool) -> None:
+    def __init__(
+        self, names: AttributeNames, coverage: Coverage, secret: bytes, instance_id: str, *, live: bool
+    ) -> None:
         self._log_counts = logs = Counts()
         self._coding_span_counts = coding_spans = Counts()
         event_ids, subagents = SeenIds(MAX_EVENT_IDS, logs.count_eviction), Subagents(logs)
@@ -33,10 +35,10 @@ class OtlpMapper:
         self._event_ids = event_ids
         self._waiting = WaitQueue(live=live)
         self._twins = Twins(event_ids, logs)
-        self._spans = SpanMapper(names, coverage, live=live)
-        self._coding_span_reader = CodingSpanReader(coverage, coding_spans)
+        self._spans = SpanMapper(names, coverage, secret, live=live)
+        self._coding_span_reader = CodingSpanReader(coverage, coding_spans, secret)
         self._coding_spans = CodingSpanMapper(self._waiting, self._twins, subagents, coding_spans)
-        self._log_reader = LogReader(coverage, instance_id, logs)
+        self._log_reader = LogReader(coverage, instance_id, logs, secret)
         self._logs = LogMapper(event_ids, self._waiting, self._twins, subagents, logs)
         self._downtime = 0.0
         self._clock = 0.0

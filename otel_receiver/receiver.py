@@ -26,14 +26,16 @@ class Receiver:
         self,
         consume: Consume,
         names: AttributeNames,
+        secret: bytes,
         *,
         live: bool,
         instance_id: str = "",
         submit: Submit | None = None,
     ) -> None:
         """With `submit`, it is up to the caller to give each entry to `mapper`, and to consume the steps."""
+        self.secret = secret
         self.coverage = Coverage()
-        self.mapper = OtlpMapper(names, self.coverage, instance_id, live=live)
+        self.mapper = OtlpMapper(names, self.coverage, secret, instance_id, live=live)
         self.requests_refused = 0
         self.requests_failed = 0
         self.bytes_in_flight = 0

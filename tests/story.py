@@ -2,13 +2,14 @@
 
 import asyncio
 
-from engine.content import Digester, digest_prompt
+from engine.content import Digester
 from engine.core import Engine
 from engine.inputs import Configuration, Steps, Tick
 from engine.rules import Limits, Rules
 from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from exporters.summary import summarize
 from loopsight.storage import snapshot
+from tests.secret import SECRET
 
 START = 1_800_000_000.0
 
@@ -27,7 +28,7 @@ class Story:
         self.now = START
         self.changes = []
         self.conversation, self.service = "c", "svc"
-        self._digester = Digester()
+        self._digester = Digester(SECRET)
 
     def step(self, kind, agent="agent", after=1.0, conversation=None, at=None, **fields):
         self.now += after
@@ -64,7 +65,7 @@ class Story:
         self.step(ModelCall, **{"model": "m", "input_tokens": tokens, "usd": usd} | more)
 
     def user(self, text, **more):
-        self.step(UserTurn, text=digest_prompt(text), **more)
+        self.step(UserTurn, text=self._digester.prompt(text), **more)
 
     def end(self):
         self.step(RunEnd)

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from secrets import token_bytes
 
 from msgspec import json, to_builtins
 
@@ -25,7 +26,7 @@ MAX_SKIPS_SHOWN = 50
 def analyze(paths: Sequence[str], settings: Settings, *, as_json: bool, html: Path | None) -> int:
     faults = Faults()
     analysis = Analysis(settings.configuration(), Pricer(settings.tables.prices), faults)
-    receiver = Receiver(analysis.consume, settings.tables.attributes, live=False)
+    receiver = Receiver(analysis.consume, settings.tables.attributes, token_bytes(), live=False)
     skipped = 0
 
     def on_skip(message: str) -> None:

@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 
 
 class Intake:
-    def __init__(self, run: Run, names: AttributeNames, instance_id: str, faults: Faults) -> None:
-        self.receiver = Receiver(run.pipeline.consume, names, live=True, instance_id=instance_id, submit=self.submit)
-        self.traces = TraceMapper()
+    def __init__(self, run: Run, names: AttributeNames, secret: bytes, instance_id: str, faults: Faults) -> None:
+        self.receiver = Receiver(
+            run.pipeline.consume, names, secret, live=True, instance_id=instance_id, submit=self.submit
+        )
+        self.traces = TraceMapper(secret)
         self._run = run
         self._faults = faults
         self._lanes = JournalLanes()
@@ -44,7 +46,7 @@ class Intake:
         if watched_folders:
             from otel_receiver.files.watch import Watcher
 
-            self._watcher = Watcher(watched_folders, self.receiver.coverage, memory)
+            self._watcher = Watcher(watched_folders, self.receiver.coverage, memory, self.receiver.secret)
 
     def submit(self, entry: Entry, now: float) -> None:
         if not (journal := self._run.journal):

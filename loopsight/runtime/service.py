@@ -49,7 +49,7 @@ class Service:
         _check_folders(settings.serving.watch if shared else ())
         self.run = run = Run(settings, self._pricer, self.faults, resumable=resumable)
         instance_id = token_hex(16)
-        self._intake = intake = Intake(run, settings.tables.attributes, instance_id, self.faults)
+        self._intake = intake = Intake(run, settings.tables.attributes, b"", instance_id, self.faults)
         self.receiver = intake.receiver
         self.sidecar = SidecarRoutes(run.pipeline, intake.traces, intake.submit)
         self.otel = OtelExporter(

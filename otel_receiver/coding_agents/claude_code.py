@@ -1,6 +1,6 @@
 """Claude Code's events, and its spans, which tell the same things under the same attribute names."""
 
-from engine.content import Digester, digest_prompt
+from engine.content import Digester
 from engine.steps import Delegation, ModelCall, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
 from otel_receiver.coverage import ARGUMENTS, Coverage
@@ -25,13 +25,13 @@ class ClaudeCode:
         elif event.kind == "claude_code.tool_result":
             record = self._tool_call(event)
         elif event.kind == "claude_code.user_prompt":
-            record = _prompt(event)
+            record = _prompt(event, self._digester)
         else:
             record = _record(event)
             # Without tool details, only this names the agent that the result after it came from.
             if event.get("is_async") not in (True, "true"):
                 record.finished_subagent = event.name("agent_type")
-        record.id = record.shared_id or event.event_digest
+        record.id = record.shared_id or event.event_digest(self._digester)
         return record
 
     def span(self, span: RawRecord, parent: RawRecord | None) -> ClaudeRecord | ToolFailure | None:
@@ -41,7 +41,7 @@ class ClaudeCode:
         elif span.kind == "claude_code.tool":
             record = self._tool_call(span)
         elif span.kind == "claude_code.interaction":
-            record = _prompt(span)
+            record = _prompt(span, self._digester)
             record.steps.append(RunEnd(*span.place(record.session, MAIN_AGENT)))
         elif span.kind == "claude_code.tool.execution" and span.failed:
             error = self._digester.tool(parent and _command(parent), _error(span), failed=True)
@@ -108,10 +108,10 @@ def _record(raw: RawRecord, call_id: str = "", subagent: str = "") -> ClaudeReco
     return ClaudeRecord(0, raw.time, session or raw.conversation(SESSION), [], shared_id, subagent)
 
 
-def _prompt(raw: RawRecord) -> ClaudeRecord:
+def _prompt(raw: RawRecord, digester: Digester) -> ClaudeRecord:
     record, text = _record(raw), raw.get("prompt") or raw.get("user_prompt")
     if not raw.get("agent_id") and (not isinstance(text, str) or is_typed(text)):
-        digest = digest_prompt(text) if isinstance(text, str) and text != "<REDACTED>" else 0
+        digest = digester.prompt(text) if isinstance(text, str) and text != "<REDACTED>" else 0
         turn = UserTurn(*raw.place(record.session, MAIN_AGENT), digest)
         turn.time = raw.started or raw.time
         record.steps.append(turn)

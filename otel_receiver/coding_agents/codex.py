@@ -2,7 +2,7 @@
 
 import re
 
-from engine.content import Digester, digest_prompt
+from engine.content import Digester
 from engine.steps import Delegation, ModelCall, Step, ToolCall, UserTurn
 from otel_receiver.coverage import ARGUMENTS, Coverage
 from otel_receiver.observations.raw_record import Place, RawRecord, digest_of
@@ -16,9 +16,9 @@ USAGE_KEY = "codex.usage.total_tokens"
 _CHUNK_ID = re.compile(r"\AChunk ID: \w+\n")
 
 
-def id_of(event: RawRecord) -> int:
+def id_of(event: RawRecord, digester: Digester) -> int:
     call_id = event.name("call_id")
-    return digest_of(call_id, event.name(CONVERSATION)) if call_id else event.event_digest
+    return digest_of(call_id, event.name(CONVERSATION)) if call_id else event.event_digest(digester)
 
 
 class Codex:
@@ -28,9 +28,8 @@ class Codex:
 
     def prompt(self, event: RawRecord) -> list[Step]:
         text = event.get("prompt")
-        return [
-            UserTurn(*self._place(event), digest_prompt(text) if isinstance(text, str) and text != "[REDACTED]" else 0)
-        ]
+        digest = self._digester.prompt(text) if isinstance(text, str) and text != "[REDACTED]" else 0
+        return [UserTurn(*self._place(event), digest)]
 
     def stream_event(self, event: RawRecord) -> list[Step]:
         """A response is reported as completed twice, and once with its usage."""

@@ -18,10 +18,10 @@ _OWN_NAMES = (claude_code.PREFIX, openclaw.TURN_USAGE)
 
 
 class CodingSpanReader:
-    def __init__(self, coverage: Coverage, counts: Counts) -> None:
+    def __init__(self, coverage: Coverage, counts: Counts, secret: bytes) -> None:
         self._coverage = coverage
         self._counts = counts
-        self._claude = claude_code.ClaudeCode(Digester(), coverage)
+        self._claude = claude_code.ClaudeCode(Digester(secret), coverage)
 
     def read(self, batch: Batch, now: float) -> tuple[list[SpanObservation], Batch]:
         """Also gives the spans that are left to the general rules."""

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
-from engine.content import digest_prompt
+from engine.content import Digester
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.claude_code import (
@@ -88,8 +88,9 @@ class ClaudeCodeTranscripts:
     dialect = "claude-code-transcript"
     service = SERVICE
 
-    def __init__(self, counts: Counts) -> None:
-        self.threads = Threads(SERVICE, counts)
+    def __init__(self, counts: Counts, digester: Digester) -> None:
+        self._digester = digester
+        self.threads = Threads(SERVICE, counts, digester)
         self._usage: BoundedMap[int, tuple[int, ...]] = BoundedMap(MAX_REPLIES, counts.count_eviction)
         self._seen = SeenIds(2 * MAX_REPLIES, counts.count_eviction)
         self._task_targets: BoundedMap[int, str] = BoundedMap(MAX_THREADS, counts.count_eviction)
@@ -146,7 +147,7 @@ class ClaudeCodeTranscripts:
     def _prompt(self, time: float, entry: _Entry, thread: Thread, texts: list[str]) -> list[Step]:
         if entry.is_sidechain:
             if thread.agent == UNNAMED_SUBAGENT or not entry.agent_id:
-                thread.agent = self._task_targets.get(digest_prompt("\n".join(texts))) or thread.agent
+                thread.agent = self._task_targets.get(self._digester.prompt("\n".join(texts))) or thread.agent
             return []
         if any(text.startswith(INTERRUPTED) for text in texts):
             return thread.end_run(time)
@@ -174,7 +175,7 @@ class ClaudeCodeTranscripts:
             if tool in AGENT_TOOLS:
                 target, task = subagent_of(block.input)
                 if isinstance(task, str):
-                    self._task_targets.put(digest_prompt(task), target)
+                    self._task_targets.put(self._digester.prompt(task), target)
                 calls += thread.call_agent(time, clip(block.id), target or UNNAMED_SUBAGENT, task)
             else:
                 calls += thread.call_tool(time, clip(block.id), tool, arguments_of(tool, block.input))

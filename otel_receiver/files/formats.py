@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Raw
 
+from engine.content import Digester
 from engine.steps import Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
@@ -40,8 +41,11 @@ class Transcripts(Protocol):
     def steps(self, time: float, entry: Any, source: Source) -> list[Step]: ...
 
 
-def transcript_readers(counts: Counts) -> dict[Format, Transcripts]:
-    return {Format.CLAUDE_CODE: ClaudeCodeTranscripts(counts), Format.OPENCLAW: OpenClawTranscripts(counts)}
+def transcript_readers(counts: Counts, secret: bytes) -> dict[Format, Transcripts]:
+    return {
+        Format.CLAUDE_CODE: ClaudeCodeTranscripts(counts, Digester(secret)),
+        Format.OPENCLAW: OpenClawTranscripts(counts, Digester(secret)),
+    }
 
 
 def source_of(path: PurePath) -> Source:

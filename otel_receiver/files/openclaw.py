@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from engine.content import Digester
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
@@ -91,8 +92,8 @@ class OpenClawTranscripts:
     dialect = "openclaw-transcript"
     service = SERVICE
 
-    def __init__(self, counts: Counts) -> None:
-        self.threads = Threads(SERVICE, counts)
+    def __init__(self, counts: Counts, digester: Digester) -> None:
+        self.threads = Threads(SERVICE, counts, digester)
         self._seen = SeenIds(MAX_ENTRIES, counts.count_eviction)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, tuple[str | int | None, _Message]] | None:

@@ -114,7 +114,7 @@ class _Reader:
         self._on_skip = on_skip
         self._on_progress = on_progress
         self._done, self._total = 0, total
-        self._transcripts = transcript_readers(receiver.transcript_counts)
+        self._transcripts = transcript_readers(receiver.transcript_counts, receiver.secret)
         self._put_off: list[tuple[float, int, Iterator[_Entry]]] = []
 
     def read(self, file: _File) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
-from engine.content import SKETCHED_BYTES, Digester, digest_prompt
+from engine.content import SKETCHED_BYTES, Digester
 from engine.steps import MAX_AMOUNT, Delegation, Return, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
@@ -53,14 +53,14 @@ class Thread:
         return time, self.service, self.conversation, self.agent, "", ""
 
     def user_turn(self, time: float, text: str) -> list[Step]:
-        return [UserTurn(*self.place(time), digest_prompt(text) if text else 0)]
+        return [UserTurn(*self.place(time), self._digester.prompt(text) if text else 0)]
 
     def call_tool(self, time: float, call_id: str, tool: str, arguments: object) -> list[Step]:
         content = self._digester.tool(arguments, None)
         return self._open(call_id, Call(tool, time, content and content.arguments))
 
     def call_agent(self, time: float, call_id: str, target: str, task: object) -> list[Step]:
-        call = Call("", time, _held_task(task) if isinstance(task, str) else None, target)
+        call = Call("", time, _held_task(task, self._digester) if isinstance(task, str) else None, target)
         return [*self._open(call_id, call), Delegation(*self.place(time), target, call=True, running=True)]
 
     def finish(self, time: float, call: Call, result: str | None, *, failed: bool = False) -> Step:
@@ -87,9 +87,9 @@ class Thread:
 
 
 class Threads:
-    def __init__(self, service: str, counts: Counts) -> None:
+    def __init__(self, service: str, counts: Counts, digester: Digester) -> None:
         self._service = service
-        self._digester = Digester()
+        self._digester = digester
         self._threads: BoundedMap[tuple[str, str], Thread] = BoundedMap(MAX_THREADS, counts.count_eviction)
 
     def get(self, conversation: str, instance: str, agent: str) -> Thread:
@@ -109,13 +109,13 @@ def entry_time(stamp: object) -> float:
 
 
 def stable_digest(*parts: object) -> int:
-    """Unlike `hash`, it is the same in every process."""
+    """For ids, times and counts, never for text. It is the same in every process, whatever the secret."""
     return xxh3_64_intdigest(ascii(parts).encode())
 
 
-def _held_task(task: str) -> str:
+def _held_task(task: str, digester: Digester) -> str:
     """A task as it is held until the answer comes: whole if it is short enough to be compared by its words."""
-    return task if len(task) <= SKETCHED_BYTES else str(digest_prompt(task))
+    return task if len(task) <= SKETCHED_BYTES else str(digester.prompt(task))
 
 
 def text_of(content: object) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from msgspec import Struct
-from xxhash import xxh32_intdigest
 
+from engine.secret import Keyed
 from engine.steps import ModelCall, Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
@@ -79,7 +79,7 @@ class _Poll(Struct):
 class Watcher:
     """Files are known by their inode, so one that is renamed is read to its end and not again."""
 
-    def __init__(self, folders: Iterable[str | Path], coverage: Coverage, memory: WatchMemory) -> None:
+    def __init__(self, folders: Iterable[str | Path], coverage: Coverage, memory: WatchMemory, secret: bytes) -> None:
         self.positions = dict(memory.positions)
         """Of the files that are active."""
         self._folders = [Path(folder).expanduser().absolute() for folder in folders]
@@ -87,7 +87,8 @@ class Watcher:
         """Of lines."""
         self._coverage = coverage
         self._memory = memory
-        self._readers = transcript_readers(self.counts)
+        self._readers = transcript_readers(self.counts, secret)
+        self._keyed = Keyed(secret)
         self._files: dict[str, _Followed] = {}
         self._active: dict[str, float] = {}
         self._behind: dict[str, _Followed] = {}
@@ -228,7 +229,7 @@ class Watcher:
                     poll.budget -= len(line)
                 else:
                     poll.overhead -= len(line)
-            file.mark = _mark(stream, file.offset)
+            file.mark = self._mark(stream, file.offset)
         # All that follows a position counts after a restart, so none may lie in the midst of what must not.
         if len(read.steps) > steps_before or file.offset >= max(file.counted_until, file.history_until):
             self.positions[key] = read.positions[key] = file.offset, file.mark
@@ -238,7 +239,7 @@ class Watcher:
         return more
 
     def _find_place(self, key: str, file: _Followed, stream: BinaryIO, size: int) -> None:
-        if file.mark is not None and file.mark == _mark(stream, file.offset):
+        if file.mark is not None and file.mark == self._mark(stream, file.offset):
             return
         # This is the first read, or the file was truncated or rewritten.
         counted = self._counted_until(key, file, stream, size) if file.mark is None else None
@@ -258,9 +259,13 @@ class Watcher:
     def _counted_until(self, key: str, file: _Followed, stream: BinaryIO, size: int) -> int | None:
         """Where a restart left the file, or else where it ended when it was passed over as stale."""
         offset, mark = self.positions.get(key, (0, None))
-        if mark == _mark(stream, offset):
+        if mark == self._mark(stream, offset):
             return offset
         return file.offset if 0 < file.offset < size and _starts_line(stream, file.offset) else None
+
+    def _mark(self, stream: BinaryIO, offset: int) -> int:
+        stream.seek(max(0, offset - MARK_BYTES))
+        return self._keyed.digest(stream.read(min(offset, MARK_BYTES)))
 
     def _take(self, file: _Followed, time: float, entry: object, end: int, read: TranscriptsRead) -> None:
         """A line that does not count is still read, for what later lines need of it."""
@@ -319,11 +324,6 @@ def _key(status: os.stat_result) -> str:
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
-
-
-def _mark(stream: BinaryIO, offset: int) -> int:
-    stream.seek(max(0, offset - MARK_BYTES))
-    return xxh32_intdigest(stream.read(min(offset, MARK_BYTES)))
 
 
 def _starts_line(stream: BinaryIO, offset: int) -> bool:

@@ -1,5 +1,6 @@
 """The GenAI conventions' event for a model call."""
 
+from engine.content import Digester
 from engine.steps import ModelCall
 from otel_receiver.coverage import Coverage
 from otel_receiver.observations.model import InferenceEvent, PlainEvent
@@ -9,7 +10,7 @@ DIALECT = "gen-ai-events"
 INFERENCE = "gen_ai.client.inference.operation.details"
 
 
-def inference(coverage: Coverage, event: RawRecord) -> InferenceEvent | PlainEvent:
+def inference(digester: Digester, coverage: Coverage, event: RawRecord) -> InferenceEvent | PlainEvent:
     coverage.saw(event.service, DIALECT)
     call = ModelCall(
         *event.place(event.conversation("gen_ai.conversation.id"), event.name("gen_ai.agent.name")),
@@ -20,4 +21,5 @@ def inference(coverage: Coverage, event: RawRecord) -> InferenceEvent | PlainEve
         cache_write_tokens=event.count("gen_ai.usage.cache_write.input_tokens")
         or event.count("gen_ai.usage.cache_creation.input_tokens"),
     )
-    return InferenceEvent(event.event_digest, call) if event.trace else PlainEvent(event.event_digest, [call])
+    id = event.event_digest(digester)
+    return InferenceEvent(id, call) if event.trace else PlainEvent(id, [call])

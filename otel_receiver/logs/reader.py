@@ -19,19 +19,19 @@ from otel_receiver.stored_steps import decode_steps
 
 
 class LogReader:
-    def __init__(self, coverage: Coverage, instance_id: str, counts: Counts) -> None:
+    def __init__(self, coverage: Coverage, instance_id: str, counts: Counts, secret: bytes) -> None:
         self._instance_id = instance_id
         self._counts = counts
-        digester = Digester()
+        digester = Digester(secret)
         claude, codex_reader = claude_code.ClaudeCode(digester, coverage), codex.Codex(digester, coverage)
         self._readers: dict[str, Callable[[RawRecord], LogObservation | None]] = {
             **dict.fromkeys(claude_code.EVENTS, claude.event),
-            "codex.user_prompt": partial(_codex_event, codex_reader.prompt),
-            "codex.sse_event": partial(_codex_event, codex_reader.stream_event),
-            "codex.websocket_event": partial(_codex_event, codex_reader.stream_event),
-            "codex.tool_result": partial(_codex_event, codex_reader.tool_call),
-            gen_ai.INFERENCE: partial(gen_ai.inference, coverage),
-            STEPS_EVENT: _forwarded_steps,
+            "codex.user_prompt": partial(_codex_event, digester, codex_reader.prompt),
+            "codex.sse_event": partial(_codex_event, digester, codex_reader.stream_event),
+            "codex.websocket_event": partial(_codex_event, digester, codex_reader.stream_event),
+            "codex.tool_result": partial(_codex_event, digester, codex_reader.tool_call),
+            gen_ai.INFERENCE: partial(gen_ai.inference, digester, coverage),
+            STEPS_EVENT: partial(_forwarded_steps, digester),
         }
 
     def read(self, groups: list[LogGroup], now: float) -> list[LogObservation]:
@@ -69,12 +69,12 @@ class LogReader:
         return RawRecord(kind, time or now, group.service, trace, span, attributes, 0.0, "", bool(time))
 
 
-def _codex_event(read: Callable[[RawRecord], list[Step]], event: RawRecord) -> PlainEvent | None:
-    return PlainEvent(codex.id_of(event), steps) if (steps := read(event)) else None
+def _codex_event(digester: Digester, read: Callable[[RawRecord], list[Step]], event: RawRecord) -> PlainEvent | None:
+    return PlainEvent(codex.id_of(event, digester), steps) if (steps := read(event)) else None
 
 
-def _forwarded_steps(event: RawRecord) -> ForwardedSteps:
-    return ForwardedSteps(event.event_digest, decode_steps(_string(event.attributes["body"]).encode()))
+def _forwarded_steps(digester: Digester, event: RawRecord) -> ForwardedSteps:
+    return ForwardedSteps(event.event_digest(digester), decode_steps(_string(event.attributes["body"]).encode()))
 
 
 def _string(value: Value | None) -> str:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
+from engine.content import Digester
 from engine.steps import DEFAULT_CONVERSATION, MAX_TIME
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError, Plain, plain
@@ -63,13 +64,13 @@ class RawRecord(Struct, gc=False):
     def span_digest(self) -> int:
         return digest_of(self.trace, self.span)
 
-    @property
-    def event_digest(self) -> int:
+    def event_digest(self, digester: Digester) -> int:
         """Of the record's id where the sender gives one, or else of everything that it says."""
         if uid := self.name("log.record.uid"):
             return digest_of(uid)
         said = sorted([str(value and (value.string_value or value.int_value)) for value in self.attributes.values()])
-        return digest_of(self.kind, str(self.dated and self.time), self.service, self.trace, self.span, *said)
+        where = self.kind, str(self.dated and self.time), self.service, self.trace, self.span
+        return digester.prompt("\0".join((*where, *said)))
 
     @property
     def failed(self) -> bool:
@@ -102,7 +103,7 @@ def read_counted(read: Callable[[RawRecord], T | None], record: RawRecord, count
 
 
 def digest_of(*parts: str) -> int:
-    """Unlike `hash`, the same in every process."""
+    """For ids, never for text. It is the same in every process, whatever the secret."""
     return xxh3_64_intdigest("\0".join(parts).encode())
 
 

@@ -22,10 +22,10 @@ class SpanMapper:
     any process, gives the same steps and leaves it ready to carry on.
     """
 
-    def __init__(self, names: AttributeNames, coverage: Coverage, *, live: bool) -> None:
+    def __init__(self, names: AttributeNames, coverage: Coverage, secret: bytes, *, live: bool) -> None:
         self.counts = Counts()
         self._coverage = coverage
-        self._reader = SpanReader(names, self.counts)
+        self._reader = SpanReader(names, self.counts, secret)
         self._forest = Forest(self.counts)
         self._inference = Inference(self.counts, live=live)
 

@@ -39,6 +39,7 @@ from otel_receiver.watch_memory import WatchMemory
 from tests.fuzz import mutation, seeds
 from tests.inputs.builders import T0, jsonl
 from tests.inputs.test_log_events import EVENTS, assert_balanced
+from tests.secret import SECRET
 from tests.story import restored
 
 _PRICER = Pricer({})
@@ -84,8 +85,8 @@ def _service(configuration=None, names=None, pricer=_PRICER, *, live=True):
     pipeline = Pipeline(engine, configuration, timeline, pricer, Faults())
     pipeline.exporters.append(LiveLogs(engine.views, "fuzz", timeline.note, str.encode))
     run = SimpleNamespace(pipeline=pipeline, journal=_CheckedJournal())
-    intake = Intake(run, names or AttributeNames(), "", Faults())
-    receiver = intake.receiver if live else Receiver(pipeline.consume, AttributeNames(), live=False)
+    intake = Intake(run, names or AttributeNames(), SECRET, "", Faults())
+    receiver = intake.receiver if live else Receiver(pipeline.consume, AttributeNames(), SECRET, live=False)
     service = SimpleNamespace(pipeline=pipeline, intake=intake, receiver=receiver, now=T0 + 9)
     with _faults_raised(), patch("loopsight.runtime.pipeline.time", lambda: service.now):
         yield service
@@ -121,7 +122,7 @@ def _files(data, folder):
         on_line = Analysis(Configuration(seeds.JUMPY), _PRICER, Faults()).read_timeline_line
         read_files([folder / "s.jsonl"], service.receiver, on_line, lambda _: None, lambda *_: None)
     with _service() as service:
-        if read := Watcher([folder], service.receiver.coverage, WatchMemory()).poll(T0):
+        if read := Watcher([folder], service.receiver.coverage, WatchMemory(), SECRET).poll(T0):
             service.intake.submit(read, T0)
 
 

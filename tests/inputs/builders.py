@@ -10,6 +10,7 @@ from loopsight.runtime.prices import Pricer
 from otel_receiver.files import read_files
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
+from tests.secret import SECRET
 
 T0 = 1_790_000_000.0
 TRACE = "ab" * 16
@@ -20,7 +21,7 @@ class Sink:
         self.steps = []
         self.skipped = []
         self.progress = []
-        self.receiver = Receiver(self.steps.extend, AttributeNames(), live=live, **options)
+        self.receiver = Receiver(self.steps.extend, AttributeNames(), SECRET, live=live, **options)
 
     def send(self, request, now=T0):
         signal = "logs" if "resourceLogs" in request else "traces"

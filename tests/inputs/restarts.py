@@ -22,6 +22,7 @@ from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from loopsight.runtime.service import TICK_SECONDS
 from tests.inputs.builders import T0
+from tests.secret import SECRET
 
 DATA = Path(__file__).parents[1] / "data"
 ENDINGS = ("SIGTERM", "kill -9", "kill -9 before the timeline")
@@ -70,7 +71,7 @@ class Restartable(ExitStack):
 
     def start(self):
         self.run = Run(self.settings, _PRICER, self.faults, resumable=True)
-        self.intake = Intake(self.run, self.settings.tables.attributes, "", self.faults)
+        self.intake = Intake(self.run, self.settings.tables.attributes, SECRET, "", self.faults)
         self.intake.start(self._follows, lambda: self.now)
 
     def follow_transcripts(self):

@@ -27,6 +27,7 @@ from tests.inputs.builders import (
     tool_use,
 )
 from tests.inputs.test_log_events import EVENTS, INFERENCE, SPANS, assert_balanced
+from tests.secret import SECRET
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 ODD = [None, True, -1, 0, 2**70, 1e308, "", "nan", "\ud800", "x" * 300, [], [None], [{}], {}, {"text": 1}, "9999-12-31"]
@@ -83,7 +84,7 @@ def test_files(tmp_path_factory, sample, data):
     with suppress(InputError):
         assert_sound(analyze(path))
     watched = Sink()
-    if read := Watcher([path.parent], watched.receiver.coverage, WatchMemory()).poll(T0):
+    if read := Watcher([path.parent], watched.receiver.coverage, WatchMemory(), SECRET).poll(T0):
         watched.steps += read.steps
     assert_sound(watched)
 

@@ -8,13 +8,14 @@ from otel_receiver.entries import Positions
 from otel_receiver.files import Watcher, watch
 from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
+from tests.secret import SECRET
 from tests.service import run
 
 
 class Watched(Sink):
     def __init__(self, folder, positions=None):
         super().__init__()
-        self.watcher = Watcher([folder], Coverage(), WatchMemory(positions or {}))
+        self.watcher = Watcher([folder], Coverage(), WatchMemory(positions or {}), SECRET)
         self.now = T0
 
     def poll(self, times=1):

@@ -10,6 +10,7 @@ from engine.steps import Delegation, ModelCall, ToolCall
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import decode_traces
 from otel_receiver.spans import AttributeNames, SpanMapper
+from tests.secret import SECRET
 
 CAPTURES = Path(__file__).parents[1] / "data" / "captures"
 NAMES = sorted(
@@ -88,7 +89,7 @@ def end_of(single):
 class Driver:
     def __init__(self, *, live=True, **names):
         self.coverage = Coverage()
-        self.mapper = SpanMapper(AttributeNames(**names), self.coverage, live=live)
+        self.mapper = SpanMapper(AttributeNames(**names), self.coverage, SECRET, live=live)
         self.now = 0.0
         self.steps = []
         self.journal = []

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from engine.content import digest_prompt
+from engine.content import Digester
 from engine.steps import ModelCall, RunEnd, ToolCall, UserTurn
+from tests.secret import SECRET
 from tests.spans.driver import Driver, agent, chat, message, span, tool
 
 ID = "gen_ai.conversation.id"
@@ -27,7 +28,7 @@ def talk(*turns):
 def test_a_persons_new_prompt_is_a_turn_and_no_handoff():
     driver = talk(turn("a", 0, "Where is my order?"), turn("b", 20, "And my refund?"))
     assert [step.text for step in driver.of(UserTurn)] == [
-        *map(digest_prompt, ["Where is my order?", "And my refund?"])
+        *map(Digester(SECRET).prompt, ["Where is my order?", "And my refund?"])
     ]
     assert not driver.edges
 
@@ -109,7 +110,7 @@ def test_a_prompt_recorded_as_reprs_is_read_for_the_users_words():
     said = "ChatMessage(role=<MessageRole.{}: 'x'>, additional_kwargs={{}}, blocks=[TextBlock(text='{}')])"
     prompt = json.dumps({"messages": [said.format("SYSTEM", "Be brief."), said.format("USER", "Where is my order?")]})
     driver = talk(chat(0, 1, {ID: "c", "input.value": prompt}))
-    assert [step.text for step in driver.of(UserTurn)] == [digest_prompt("Where is my order?")]
+    assert [step.text for step in driver.of(UserTurn)] == [Digester(SECRET).prompt("Where is my order?")]
 
 
 def test_a_semantic_kernel_orchestration_is_one_conversation_across_its_traces():

@@ -4,13 +4,16 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from engine.secret import Keyed
 from engine.steps import ToolCall
 from otel_receiver.spans import SpanBatch, phrases
+from tests.secret import SECRET
 from tests.spans.driver import NAMES, Driver, agent, capture, chat, message, span, tool
 
 WORDS = "marmalade otters quietly juggle seventeen lighthouses"
@@ -70,9 +73,10 @@ def test_records_hold_no_word_of_a_prompt_an_argument_or_a_result():
 
 
 def test_a_sample_of_phrases_says_nothing_of_single_words():
-    assert {phrases.sample(word) for word in WORDS.split()} == {phrases.sample("")}
-    assert not phrases.echoes(phrases.sample(WORDS), phrases.sample(" ".join(reversed(WORDS.split()))))
-    assert phrases.echoes(phrases.sample(WORDS), phrases.sample(f"They said that {WORDS}."))
+    sample = partial(phrases.sample, keyed=Keyed(SECRET))
+    assert {sample(word) for word in WORDS.split()} == {sample("")}
+    assert not phrases.echoes(sample(WORDS), sample(" ".join(reversed(WORDS.split()))))
+    assert phrases.echoes(sample(WORDS), sample(f"They said that {WORDS}."))
 
 
 def test_a_repeated_call_is_looked_at_as_closely_after_a_replay():

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from engine.content import Digester, digest_prompt
+from engine.content import Digester
 from engine.steps import Delegation, ModelCall, RunEnd, ToolCall, UserTurn
 from exporters.summary import summarize
 from loopsight.cli.analyze import analyze
@@ -16,6 +16,7 @@ from loopsight.config import configure
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from loopsight.storage.restore import restore
+from tests.secret import SECRET
 from tests.service import run, running
 
 RULES = {"prevent": ["cyclic_delegation", "redundant_work"], "service_budget_usd": 20, "stall_after": 90}
@@ -42,7 +43,7 @@ def settings_for(folder):
 
 def move(chance, pipeline, clock):
     """Steps come late and out of order, from services that share ids, between stops, resumes and changed settings."""
-    digester, id, service = Digester(), chance.choice(["1", "2", "9f2c41d07a6be385"]), chance.choice("sssst")
+    digester, id, service = Digester(SECRET), chance.choice(["1", "2", "9f2c41d07a6be385"]), chance.choice("sssst")
     (a, b), word = chance.sample("abc", 2), chance.choice(["x", "x", "y", f"new {chance.getrandbits(20):b}a"])
     where = (clock.now - chance.choice([0, 0, 0, 3, 40]), service, id, a)
     steps = {
@@ -51,7 +52,7 @@ def move(chance, pipeline, clock):
         "call": [Delegation(*where, target=b, call=True, content=digester.call(word, word))],
         "tool": [ToolCall(*where, tool="t", content=digester.tool(word, word, failed=False))],
         "model": [ModelCall(*where, model="m", input_tokens=900, usd=chance.random() / 4, announced=("t",))],
-        "user": [UserTurn(*where, text=digest_prompt(word))],
+        "user": [UserTurn(*where, text=digester.prompt(word))],
         "end": [RunEnd(*where)],
     }
     (kind,) = chance.choices([*steps, "wait", "stop", "resume", "pause", "set"], [9, 5, 3, 25, 20, 2, 1, 2, 1, 4, 1, 1])
@@ -129,7 +130,7 @@ def test_analyze_honours_a_resume():
 def test_analyze_keeps_a_loop_whose_users_turn_arrived_after_its_first_calls(tmp_path, clock, capsysbinary):
     settings = settings_for(tmp_path / "run")
     service, began = Run(settings, Pricer({}), fault, resumable=False), clock.now
-    content = Digester().tool("{}", "pending", failed=False)
+    content = Digester(SECRET).tool("{}", "pending", failed=False)
     calls = [ToolCall(began + n, "s", "c", "a", tool="status", content=content) for n in range(1, 7)]
     for steps in (calls[:3], [UserTurn(began, "s", "c", "", text=7)], calls[3:]):
         clock.now += 10

@@ -1,11 +1,11 @@
 """Reduces a span's text to digests. That is dear, so each is made only where a later stage may use it."""
 
 from collections.abc import Sequence
-from zlib import crc32
 
 from msgspec.structs import replace
 
-from engine.content import REMEMBERED_CALLS, Digester, digest_prompt
+from engine.content import REMEMBERED_CALLS, Digester
+from engine.secret import Keyed
 from engine.steps import Content
 from otel_receiver.decode.model import Plain, Value
 from otel_receiver.dialects.answered_calls import answered_calls
@@ -32,8 +32,9 @@ class _Digester(Digester):
 
 
 class Digests:
-    def __init__(self) -> None:
-        self._digester = _Digester()
+    def __init__(self, secret: bytes) -> None:
+        self._digester = _Digester(secret)
+        self._keyed = Keyed(secret)
 
     def recall(self, span: SpanRecord) -> None:
         if not span.failed:
@@ -76,7 +77,7 @@ class Digests:
         if may_imply and (implied := self._implied_calls(prompt)):
             span = replace(span, implied=implied)
         if may_be_first and prompt and (text or from_model):
-            span = replace(span, prompt=_prompt_of(text))
+            span = replace(span, prompt=self._prompt_of(text))
             notes.add_prompt(span)
         if may_be_called:
             failed = has_failed(reading.span)
@@ -84,9 +85,18 @@ class Digests:
             span = replace(span, failed=failed, call_content=self._digester.call(text or None, answer, failed=failed))
         return span
 
+    def with_answer(self, span: SpanRecord, answer: Plain) -> SpanRecord:
+        return replace(span, answer=phrases.sample(text_of(parsed(answer)), self._keyed))
+
+    def _prompt_of(self, text: str) -> Prompt:
+        if not text:
+            return Prompt()
+        shape = self._keyed.digest(text.encode(errors="replace").translate(None, _DIGITS))
+        return Prompt(self._digester.prompt(text), shape, phrases.sample(text, self._keyed))
+
     def _implied_calls(self, prompt: Plain) -> tuple[ImpliedCall, ...]:
         return tuple(
-            ImpliedCall(digest_prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result))
+            ImpliedCall(self._digester.prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result))
             for call, tool, arguments, result in answered_calls(prompt)
         )
 
@@ -94,14 +104,3 @@ class Digests:
 def may_open_run(span: SpanRecord, reading: Reading) -> bool:
     """Whether the input of a span that is no model call may be what a person typed."""
     return span.role == AGENT or (span.role == WRAPPER and (reading.operation in RUNS or not span.parent))
-
-
-def with_answer(span: SpanRecord, answer: Plain) -> SpanRecord:
-    return replace(span, answer=phrases.sample(text_of(parsed(answer))))
-
-
-def _prompt_of(text: str) -> Prompt:
-    if not text:
-        return Prompt()
-    shape = crc32(text.encode(errors="replace").translate(None, _DIGITS))
-    return Prompt(digest_prompt(text), shape, phrases.sample(text))

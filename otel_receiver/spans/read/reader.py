@@ -12,7 +12,7 @@ from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, R
 from otel_receiver.spans.errors import log_error
 from otel_receiver.spans.names import AttributeNames
 from otel_receiver.spans.read.attributes import read_attributes
-from otel_receiver.spans.read.digests import Digests, may_open_run, with_answer
+from otel_receiver.spans.read.digests import Digests, may_open_run
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan, Shapes
 from otel_receiver.spans.read.targets import target_of
@@ -25,10 +25,10 @@ _MAX_NANOSECONDS = 2**63
 
 
 class SpanReader:
-    def __init__(self, names: AttributeNames, counts: Counts) -> None:
+    def __init__(self, names: AttributeNames, counts: Counts, secret: bytes) -> None:
         self._counts = counts
         self._shapes = Shapes(names)
-        self._digests = Digests()
+        self._digests = Digests(secret)
         self._notes: BoundedMap[str, TraceNotes] = BoundedMap(MAX_NOTED_TRACES, lambda _trace, _notes: None)
         """A trace whose notes are evicted loses no step."""
         self._errors = 0
@@ -165,7 +165,7 @@ class SpanReader:
                 last_answers[span.trace] = max(last_answers.get(span.trace, answer), answer)
         self._with_messages = []
         for _, place, reading in last_answers.values():
-            spans[place] = with_answer(spans[place], reading.answer)
+            spans[place] = self._digests.with_answer(spans[place], reading.answer)
 
     def _notes_of(self, trace: str) -> TraceNotes:
         notes = self._notes.get(trace) or TraceNotes(trace, ToolEvidence(self._counts))
