@@ -111,7 +111,10 @@ class ModelCall(BaseStep, tag="model"):
     estimated: bool = False
     """`usd` is from a price table, not from the telemetry."""
     said: bytes | None = None
-    """A sketch of the model's own words, without its tool calls. Empty for no words, and None if not captured."""
+    """A sketch of the model's own words, without its tool calls. Empty for no words, and None if not captured.
+
+    A call has it on one step. Where the input tells the words after the call, that is a later step with no `calls`.
+    """
     instance: str = ""
 
 

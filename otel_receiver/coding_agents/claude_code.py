@@ -4,13 +4,16 @@ from engine.content import Digester
 from engine.steps import Delegation, ModelCall, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
 from otel_receiver.coverage import ARGUMENTS, Coverage
+from otel_receiver.dialects.conventions import WITHHELD
 from otel_receiver.observations.model import ClaudeRecord, ToolFailure
 from otel_receiver.observations.raw_record import RawRecord, digest_of
 from otel_receiver.scalars import amount_of, name_of
 
 PREFIX = "claude_code."
 SENDERS = ("com.anthropic.claude_code", "claude-code")
-EVENTS = tuple(PREFIX + name for name in ("user_prompt", "api_request", "tool_result", "subagent_completed"))
+EVENTS = tuple(
+    PREFIX + name for name in ("user_prompt", "api_request", "assistant_response", "tool_result", "subagent_completed")
+)
 SESSION = "session.id"
 
 
@@ -19,9 +22,13 @@ class ClaudeCode:
         self._digester = digester
         self._coverage = coverage
 
-    def event(self, event: RawRecord) -> ClaudeRecord:
+    def event(self, event: RawRecord) -> ClaudeRecord | None:
         if event.kind == "claude_code.api_request":
             record = self._model_call(event)
+        elif event.kind == "claude_code.assistant_response":
+            if not isinstance(words := event.get("response"), str) or words in WITHHELD:
+                return None
+            record = self._words(event, words)
         elif event.kind == "claude_code.tool_result":
             record = self._tool_call(event)
         elif event.kind == "claude_code.user_prompt":
@@ -71,6 +78,13 @@ class ClaudeCode:
         record.steps.append(call)
         return record
 
+    def _words(self, event: RawRecord, words: str) -> ClaudeRecord:
+        """They follow their call in an event of their own."""
+        record = _record(event, "", event.name("agent_id"))
+        place = event.place(record.session, _agent(event, record))
+        record.steps.append(ModelCall(*place, event.name("model"), calls=0, said=self._digester.said(words)))
+        return record
+
     def _tool_call(self, raw: RawRecord) -> ClaudeRecord:
         record = _record(raw, raw.name("tool_use_id"), raw.name("agent_id"))
         self._coverage.saw(raw.service, DIALECT)
@@ -111,7 +125,7 @@ def _record(raw: RawRecord, call_id: str = "", subagent: str = "") -> ClaudeReco
 def _prompt(raw: RawRecord, digester: Digester) -> ClaudeRecord:
     record, text = _record(raw), raw.get("prompt") or raw.get("user_prompt")
     if not raw.get("agent_id") and (not isinstance(text, str) or is_typed(text)):
-        digest = digester.prompt(text) if isinstance(text, str) and text != "<REDACTED>" else 0
+        digest = digester.prompt(text) if isinstance(text, str) and text not in WITHHELD else 0
         turn = UserTurn(*raw.place(record.session, MAIN_AGENT), digest)
         turn.time = raw.started or raw.time
         record.steps.append(turn)
@@ -123,6 +137,8 @@ def _agent(raw: RawRecord, record: ClaudeRecord) -> str:
     name = raw.name("agent.name")
     if not name and (source := raw.name("query_source_safe")).startswith("agent."):
         name = source.rpartition(".")[2]
+    if not (name or record.subagent) and (source := raw.name("query_source")).startswith("agent:"):
+        name = source.rpartition(":")[2]
     return name or ("" if record.subagent else MAIN_AGENT)
 
 

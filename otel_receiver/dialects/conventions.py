@@ -17,6 +17,8 @@ HANDOFF = "agent_handoff"
 RETURNING_MODES = ("return_to_caller", "call")
 PASS_CONTROL = "pass_control"
 REDACTED = "__REDACTED__"
+WITHHELD = frozenset({REDACTED, "<REDACTED>", "[REDACTED]", "<redacted>", "[redacted]", "<elided>"})
+"""What programs record in place of a text."""
 
 ROLES = {
     **dict.fromkeys(("invoke_agent", "agent"), AGENT),
@@ -75,6 +77,11 @@ AGENT_SPAN_NAMES = ("graph.node.name", "traceloop.entity.name", "graph.node.id")
 ANSWER_TOOLS = frozenset({"final_answer"})
 """An agent may answer through a tool, but an answer is the model's wording and no work."""
 
+FLAT_ANSWER = ("llm.output_messages.", "llm.choices.", "gen_ai.completion.")
+"""How the keys begin where an answer is spread over many attributes."""
+FLAT_TEXT = re.compile(
+    r"(?P<message>.*\.\d+(?:\.message)?\.)content|(?P<part>.*\.message_content\.)text|.*\.completion\.text"
+)
 ANNOUNCED_TOOL = re.compile(
     r"llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.function\.name"
     r"|gen_ai\.completion\.\d+\.tool_calls\.\d+\.name"

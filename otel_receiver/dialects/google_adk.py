@@ -19,7 +19,11 @@ def _refine(reading: Reading) -> None:
 GOOGLE_ADK = Dialect(
     "google-adk",
     scopes=("gcp.vertex.agent", "openinference.instrumentation.google_adk"),
-    attributes={"arguments": ("gcp.vertex.agent.tool_call_args",), "result": ("gcp.vertex.agent.tool_response",)},
+    attributes={
+        "arguments": ("gcp.vertex.agent.tool_call_args",),
+        "result": ("gcp.vertex.agent.tool_response",),
+        "answer": ("gen_ai.output.messages", "gcp.vertex.agent.llm_response"),
+    },
     refine=_refine,
     made_up_ids=re.compile(r"[0-9a-f-]{36}"),
     arguments_remedy="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY and "

@@ -87,10 +87,7 @@ def text_of(value: Plain, depth: int = _MAX_DEPTH) -> str:
     return " ".join([text for item in value if (text := text_of(item, depth - 1))])
 
 
-def announced_tools(answer: Plain) -> tuple[str, ...]:
-    if isinstance(answer, str) and '"tool' not in answer:
-        return ()
-    messages = parsed(answer)
+def announced_tools(messages: Plain) -> tuple[str, ...]:
     names = []
     for message in messages if isinstance(messages, list) else ():
         parts = message.get("parts") or message.get("tool_calls") if isinstance(message, dict) else None

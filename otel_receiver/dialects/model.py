@@ -33,6 +33,8 @@ class Reading(Struct, gc=False):
     wants_tool: bool = False
     """A model call whose answer is not recorded ended by asking for a tool."""
     announced: tuple[str, ...] = ()
+    words: str | None = None
+    """A model's own, in its answer."""
     follows: tuple[str, ...] = ()
     """Ids of the spans whose agents handed over to this one."""
     agent: str = ""
@@ -58,6 +60,12 @@ class Reading(Struct, gc=False):
     def name(self) -> str:
         return as_text(self.span.name)
 
+    def drop_answer_tools(self, is_answer: Callable[[str], bool]) -> None:
+        """A model that answers through a tool asks for no work, and its answer is not an empty one."""
+        if any(map(is_answer, self.announced)):
+            self.announced = tuple(tool for tool in self.announced if not is_answer(tool))
+            self.words = self.words or None
+
 
 class Dialect(Struct, frozen=True, eq=False):
     """How one framework's spans differ from the conventions."""
@@ -68,7 +76,7 @@ class Dialect(Struct, frozen=True, eq=False):
     markers: tuple[str, ...] = ()
     """Attributes that give it away in any scope."""
     attributes: Mapping[str, tuple[str, ...]] = {}
-    """For a field of `Reading`, or for "prompt", attributes to try before the standard ones."""
+    """For a field of `Reading`, or for "prompt", "text" or "reasoning", attributes to try before the standard ones."""
     roles: Mapping[str, str] = {}
     """For an operation, or for the marker of a span that states none, a role in place of the standard one."""
     refine: Callable[[Reading], None] | None = None

@@ -7,7 +7,7 @@ from otel_receiver.dialects.model import Dialect, Reading
 
 def _refine(reading: Reading) -> None:
     if reading.announced:
-        reading.announced = tuple(tool for tool in reading.announced if not tool.startswith("final_result"))
+        reading.drop_answer_tools(lambda tool: tool.startswith("final_result"))
 
 
 PYDANTIC_AI = Dialect(

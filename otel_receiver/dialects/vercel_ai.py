@@ -24,6 +24,8 @@ VERSION_6 = Dialect(
         "result": ("ai.toolCall.result", "ai.toolCall.output"),
         "prompt": ("ai.prompt.messages", "ai.prompt"),
         "answer": ("ai.response.toolCalls", "ai.response.text"),
+        "text": ("ai.response.text", "ai.response.object"),
+        "reasoning": ("ai.response.reasoning",),
         "cache_read_tokens": ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
         "cache_write_tokens": ("ai.usage.inputTokenDetails.cacheWriteTokens",),
     },

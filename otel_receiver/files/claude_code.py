@@ -31,6 +31,7 @@ _MODES_THAT_ASK = ("default", "acceptEdits", "plan")
 class _Block(Struct, gc=False):
     type: str = ""
     text: str = ""
+    thinking: str = ""
     id: str = ""
     name: str = ""
     input: Any = None
@@ -164,7 +165,8 @@ class ClaudeCodeTranscripts:
             thread.agent = clip(entry.attribution_agent)
         reply = hash(message.id or entry.request_id or (entry.uuid or thread.conversation, time))
         before = self._usage.get(reply)
-        steps = thread.settle() if before is None else []
+        steps = _begin_reply(time, thread, message) if before is None else []
+        said = _take_words(thread, message, blocks)
         thread.running |= before is None and not entry.is_sidechain
         calls: list[Step] = []
         announced = []
@@ -184,7 +186,7 @@ class ClaudeCodeTranscripts:
         main = self.threads.get(thread.conversation, "", MAIN_AGENT) if entry.is_sidechain else thread
         announced = [] if main.asks_permission else [tool for tool in announced if tool not in _WAITS_FOR_A_PERSON]
         fresh, output, read, written = added = self._added_usage(reply, message.usage or _Usage(), before)
-        if before is None or announced or any(added):
+        if before is None or announced or any(added) or said is not None:
             steps.append(
                 ModelCall(
                     *thread.place(time),
@@ -195,6 +197,7 @@ class ClaudeCodeTranscripts:
                     cache_write_tokens=written,
                     announced=tuple(announced),
                     calls=int(before is None),
+                    said=said,
                 )
             )
         steps += calls
@@ -216,6 +219,29 @@ class ClaudeCodeTranscripts:
             return 0, 0, 0, 0
         highest = self._usage.put(reply, tuple(map(max, now, before)))
         return tuple(high - old for high, old in zip(highest, before, strict=True))
+
+
+def _begin_reply(time: float, thread: Thread, message: _Message) -> list[Step]:
+    """What is left to tell of the reply before it."""
+    reasoning, thread.reasoning = thread.reasoning, b""
+    if reasoning is None:
+        return thread.settle()
+    return [ModelCall(*thread.place(time), clip(message.model or ""), calls=0, said=reasoning), *thread.settle()]
+
+
+def _take_words(thread: Thread, message: _Message, blocks: list[_Block]) -> bytes | None:
+    """A reply's words, at the first of its lines that settles them."""
+    if thread.reasoning is None:
+        return None
+    said = thread.said(block.text for block in blocks)
+    if not said:
+        said = thread.reasoning = thread.said(block.thinking for block in blocks) or thread.reasoning
+        # Reasoning or white space may yet be followed by text.
+        is_empty = message.stop_reason and all(block.type == "text" and not block.text for block in blocks)
+        if not (is_empty or any(block.type == "tool_use" for block in blocks)):
+            return None
+    thread.reasoning = None
+    return said
 
 
 def _is_human(origin: _Origin | str | None) -> bool:

@@ -34,6 +34,7 @@ _PREFIX_LENGTH = 120
 class _Block(Struct, gc=False):
     type: str = ""
     text: str = ""
+    thinking: str = ""
     data: str = ""
     id: str = ""
     name: str = ""
@@ -168,6 +169,7 @@ def _reply(time: float, thread: Thread, message: _Message, blocks: list[_Block])
             cache_write_tokens=written,
             usd=usd,
             announced=tuple(announced),
+            said=thread.said(block.text for block in blocks) or thread.said(block.thinking for block in blocks),
         )
     )
     steps += calls

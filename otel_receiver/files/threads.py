@@ -1,5 +1,6 @@
 """What transcripts share: one agent's thread of messages, in which each call waits for its result."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -47,7 +48,12 @@ class Thread:
         self.calls: dict[str, Call] = {}
         self.running = False
         self.asks_permission = False
+        self.reasoning: bytes | None = None
+        """Stands for the latest reply's words if no others come. None once its words have been told."""
         self._digester = digester
+
+    def said(self, texts: Iterable[str]) -> bytes:
+        return self._digester.said("\n".join(filter(str.strip, texts)))
 
     def place(self, time: float) -> tuple[float, str, str, str, str, str]:
         return time, self.service, self.conversation, self.agent, "", ""

@@ -3,6 +3,8 @@
 from engine.content import Digester
 from engine.steps import ModelCall
 from otel_receiver.coverage import Coverage
+from otel_receiver.dialects.messages import parsed
+from otel_receiver.dialects.own_words import own_words
 from otel_receiver.observations.model import InferenceEvent, PlainEvent
 from otel_receiver.observations.raw_record import RawRecord
 
@@ -12,6 +14,8 @@ INFERENCE = "gen_ai.client.inference.operation.details"
 
 def inference(digester: Digester, coverage: Coverage, event: RawRecord) -> InferenceEvent | PlainEvent:
     coverage.saw(event.service, DIALECT)
+    answer = event.get("gen_ai.output.messages")
+    words = own_words(parsed(answer), answer)
     call = ModelCall(
         *event.place(event.conversation("gen_ai.conversation.id"), event.name("gen_ai.agent.name")),
         model=event.name("gen_ai.response.model") or event.name("gen_ai.request.model"),
@@ -20,6 +24,7 @@ def inference(digester: Digester, coverage: Coverage, event: RawRecord) -> Infer
         cache_read_tokens=event.count("gen_ai.usage.cache_read.input_tokens"),
         cache_write_tokens=event.count("gen_ai.usage.cache_write.input_tokens")
         or event.count("gen_ai.usage.cache_creation.input_tokens"),
+        said=None if words is None else digester.said(words),
     )
     id = event.event_digest(digester)
     return InferenceEvent(id, call) if event.trace else PlainEvent(id, [call])

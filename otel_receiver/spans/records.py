@@ -90,6 +90,8 @@ class SpanRecord(Record, frozen=True):
     """A sample of its phrases, only where it may be the last of its trace."""
     implied: tuple[ImpliedCall, ...] = ()
     """Only where the calls may have no spans of their own."""
+    said: bytes | None = None
+    """See `ModelCall.said`."""
 
 
 class PlainSpan(Record, frozen=True):

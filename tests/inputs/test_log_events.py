@@ -5,8 +5,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from engine.content import Digester
 from engine.steps import Delegation, ModelCall, RunEnd, ToolCall, UserTurn
 from tests.inputs.builders import T0, TRACE, Sink, chat_span, claude_event, logs, record, span, traces
+from tests.secret import SECRET
 
 USAGE = {"model": "claude-sonnet-4-5", "input_tokens": 5, "output_tokens": 10, "cache_read_tokens": 95}
 EVENTS = logs(
@@ -266,3 +268,12 @@ def test_a_tool_gets_its_error_from_a_span_in_another_request(order):
     (expected,), (call,) = together.of(ToolCall), apart.of(ToolCall)
     assert (call.failed, call.content.arguments) == (True, expected.content.arguments)
     assert call.content.result == expected.content.result != 0
+
+
+def test_words_come_from_events_unless_they_are_redacted():
+    sink, answer = Sink(live=False), json.dumps([{"role": "assistant", "parts": [{"type": "text", "content": "Hi"}]}])
+    responses = [claude_event("assistant_response", at, response=text) for at, text in enumerate(["<REDACTED>", "Hi"])]
+    inference = record(3, {"event.name": "gen_ai.client.inference.operation.details", "gen_ai.output.messages": answer})
+    sink.send(logs([*responses, inference]))
+    said = Digester(SECRET).said("Hi")
+    assert [(step.calls, step.said) for step in sink.of(ModelCall)] == [(0, said), (1, said)]

@@ -2,6 +2,7 @@ import io
 
 import pytest
 
+from engine.content import Digester
 from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from tests.inputs.builders import (
     analyze,
@@ -15,6 +16,7 @@ from tests.inputs.builders import (
     jsonl,
     tool_use,
 )
+from tests.secret import SECRET
 
 TEXT = {"type": "text", "text": "Hello"}
 
@@ -141,3 +143,31 @@ def test_more_transcripts_than_may_be_open_at_once(read, monkeypatch):
     sink = read({f"{number}.jsonl": claw_lap(1) + claw_lap(9) for number in range(5)})
     assert len(sink.of(ToolCall)) == 10
     assert sink.progress[-1][0] == sink.progress[-1][1]
+
+
+THINKING = {"type": "thinking", "thinking": "Hmm"}
+READ = tool_use("t1", "Read", file_path="a.py")
+
+
+@pytest.mark.parametrize(
+    ("blocks", "words"),
+    [
+        ([THINKING, TEXT, READ], "Hello"),
+        ([{"type": "text", "text": "\n\n"}, THINKING, TEXT], "Hello"),
+        ([THINKING, READ], "Hmm"),
+        ([THINKING], "Hmm"),
+        ([READ], ""),
+        ([{"type": "text", "text": ""}], ""),
+    ],
+)
+def test_a_reply_on_several_lines_has_its_words_once(tmp_path, blocks, words):
+    lines = [claude_reply(1 + at / 10, "m1", block, stop="end_turn") for at, block in enumerate(blocks)]
+    (path := tmp_path / "s.jsonl").write_text(jsonl([*lines, claude_reply(2, "m2", TEXT)]))
+    told = [step.said for step in analyze(path).of(ModelCall) if step.said is not None]
+    assert told == [*map(Digester(SECRET).said, [words, "Hello"])]
+
+
+def test_an_openclaw_reply_has_its_reasoning_as_words_only_if_it_has_no_others(tmp_path):
+    lines = [claw(1, "assistant", [THINKING, TEXT]), claw(2, "assistant", [THINKING]), *claw_lap(3)]
+    (path := tmp_path / "s.jsonl").write_text(jsonl(lines))
+    assert [step.said for step in analyze(path).of(ModelCall)] == [*map(Digester(SECRET).said, ["Hello", "Hmm", ""])]

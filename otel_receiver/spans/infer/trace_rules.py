@@ -19,6 +19,7 @@ from otel_receiver.spans.infer.statements import StatementList, Statements
 from otel_receiver.spans.infer.tool_calls import ToolCalls
 from otel_receiver.spans.infer.usage import ModelCalls
 from otel_receiver.spans.infer.user_turns import UserTurns
+from otel_receiver.spans.infer.words import Words
 from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tool_evidence import ToolEvidence
 from otel_receiver.spans.tree import Tree
@@ -49,7 +50,7 @@ class TraceRules(Struct, frozen=True, gc=False):
         open_calls = OpenCalls(context)
         return cls(
             context,
-            ModelCalls(context),
+            ModelCalls(context, Words(tree)),
             ToolCalls(context),
             ImpliedTools(context, run.tools),
             open_calls,
@@ -98,6 +99,8 @@ class TraceRules(Struct, frozen=True, gc=False):
         """All the steps of a span that do not depend on the order of turns."""
         if span.usage is not None:
             self._model_calls.emit(span, span.usage)
+        if span.said is not None:
+            self._model_calls.emit_late_words(span)
         context, target = self._context, span.target
         if target is not None and context.statements.target_of(span):
             if not target.guessed or context.shared.agents.spelled(span.service, target.name):

@@ -16,6 +16,7 @@ from otel_receiver.dialects import dialect_named
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER
 from otel_receiver.spans.infer import waits
 from otel_receiver.spans.infer.context import Context
+from otel_receiver.spans.infer.words import Words
 from otel_receiver.spans.records import SpanRecord, Usage
 from otel_receiver.spans.tree import KEPT_SPANS, MISSING, OVERLAP_SECONDS
 
@@ -39,6 +40,7 @@ _start = attrgetter("start")
 
 class ModelCalls(Struct, gc=False):
     _context: Context
+    _words: Words
     _starts: list[float] = []
     """Of all model spans, in order."""
     _own: dict[str, Tally] = {}
@@ -56,6 +58,7 @@ class ModelCalls(Struct, gc=False):
         for span in spans:
             if span.role == MODEL:
                 insort(self._starts, span.start)
+                self._words.add(span)
             if span.id in self._below and span.role in (WRAPPER, MODEL):
                 gathered.append((span, self._below[span.id]))
         for span, while_missing in gathered:
@@ -74,7 +77,12 @@ class ModelCalls(Struct, gc=False):
         elif dialect_named(span.dialect).totals_own_calls:
             self._context.shared.scheduler.wait(waits.FOR_MODEL_CALLS, partial(self._make_up, usage), span, span.end)
 
+    def emit_late_words(self, outer: SpanRecord) -> None:
+        if (call := self._words.take_owed(outer)) and call.usage:
+            self._emit(call, call.agent, call.usage.model, _NOTHING, None, outer.said)
+
     def trim(self) -> None:
+        self._words.trim()
         kept = self._context.tree.kept
         del self._starts[:-KEPT_SPANS], self._agent_totals[:-KEPT_SPANS]
         self._own, self._below = kept(self._own), kept(self._below)
@@ -108,7 +116,8 @@ class ModelCalls(Struct, gc=False):
             if self._agent_totals:
                 new = self._beyond_agent_total(span, new)
         if new[0] or new[1] or new[2]:
-            self._emit(span, agent, model, new, usage.usd if new[0] or new is own else None)
+            said = self._words.take(span) if new[0] else None
+            self._emit(span, agent, model, new, usage.usd if new[0] or new is own else None, said)
         if lacks_counts:
             self._note_uncounted(span, model, agent)
 
@@ -134,7 +143,7 @@ class ModelCalls(Struct, gc=False):
         _, input_tokens, output_tokens, _, _ = self._below.get(agent.id, _NOTHING)
         lost = 0, total.input_tokens - input_tokens, total.output_tokens - output_tokens, 0, 0
         if self._uncounted_model is not None and lost[1] > 0 and lost[2] >= 0:
-            self._emit(agent, agent.agent, self._uncounted_model, lost, None)
+            self._emit(agent, agent.agent, self._uncounted_model, lost, None, None)
 
     def _pass_up(self, span: SpanRecord, growth: Tally) -> Tally:
         """Tell the ancestors that `span` stands for more. Returns the part that none of them had counted."""
@@ -150,7 +159,9 @@ class ModelCalls(Struct, gc=False):
                 break
         return growth
 
-    def _emit(self, span: SpanRecord, agent: str, model: str, tally: Tally, usd: float | None) -> None:
+    def _emit(
+        self, span: SpanRecord, agent: str, model: str, tally: Tally, usd: float | None, said: bytes | None
+    ) -> None:
         context = self._context
         calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens = tally
         context.shared.emit(
@@ -170,6 +181,8 @@ class ModelCalls(Struct, gc=False):
                 0,
                 span.announced if calls else (),
                 calls,
+                False,
+                said,
             )
         )
 

@@ -9,14 +9,20 @@ from engine.steps import MAX_AMOUNT, MAX_NAME_LENGTH, clip
 from otel_receiver.decode import as_text, attributes_of, plain
 from otel_receiver.decode.model import Details, Plain, Value
 from otel_receiver.dialects.conventions import ANSWER_TOOLS, REDACTED
-from otel_receiver.dialects.messages import announced_tools, recover_usage
+from otel_receiver.dialects.messages import announced_tools, parsed, recover_usage
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
+from otel_receiver.dialects.own_words import may_hold_reasoning, own_words, words_among
 from otel_receiver.dialects.tool_names import reads_as_name
 from otel_receiver.scalars import amount_of
 from otel_receiver.spans.read.shapes import Plan
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
 _SDK_ATTRIBUTE_LIMIT = 128
+_ANSWER_EVENTS = (
+    ("gen_ai.choice", "message"),
+    ("gen_ai.client.inference.operation.details", "gen_ai.output.messages"),
+    ("gen_ai.content.completion", "gen_ai.completion"),
+)
 _NAME_FIELDS = ("agent", "conversation", "target", "source", "tool", "model")
 # "invoke_agent writer", "agent.writer", "Agent: writer", "writer.run" and "writer.agent" all name the writer.
 _SUBJECT = re.compile(
@@ -84,18 +90,37 @@ def has_failed(span: Details) -> bool:
 
 def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:
     if reading.answer is None and plan.dialect.reads_events and reading.span.events:
-        reading.answer = _from_events(reading.span, "gen_ai.choice", "message")
+        reading.answer = next(filter(None, (_from_events(reading.span, *where) for where in _ANSWER_EVENTS)), None)
+    messages = None
+    if plan.texts is not None:
+        reading.words = _words_in_attributes(reading, plan, values)
+    elif reading.answer:
+        messages = parsed(reading.answer)
+        reading.words = own_words(messages, reading.answer)
     if plan.announced:
         reading.announced = tuple([clip(_as_name(plain(values[position]))) for position in plan.announced])
-    elif reading.answer and (tools := announced_tools(reading.answer)):
-        reading.announced = tuple(map(clip, tools))
+    elif reading.answer and (type(reading.answer) is not str or '"tool' in reading.answer):
+        reading.announced = tuple(map(clip, announced_tools(messages or parsed(reading.answer))))
     elif reading.answer is None and reading.agent and plan.finish is not None:
         reading.wants_tool = "tool" in str(plain(values[plan.finish]))
-    if reading.announced and not ANSWER_TOOLS.isdisjoint(reading.announced):
-        reading.announced = tuple(tool for tool in reading.announced if tool not in ANSWER_TOOLS)
+    if reading.announced:
+        reading.drop_answer_tools(ANSWER_TOOLS.__contains__)
     if reading.input_tokens == UNKNOWN or reading.output_tokens == UNKNOWN:
         recover_usage(reading)
         reading.undercounts = reading.input_tokens == UNKNOWN and len(values) >= _SDK_ATTRIBUTE_LIMIT
+
+
+def _words_in_attributes(reading: Reading, plan: Plan, values: Sequence[Value]) -> str | None:
+    texts = [
+        (values[text].string_value, None if kind is None else values[kind].string_value)
+        for text, kind in plan.texts or ()
+    ]
+    if plan.reasoning is not None:
+        texts.append((values[plan.reasoning].string_value, "reasoning"))
+    words = words_among(texts)
+    if words == "" and may_hold_reasoning(reading.answer):
+        return own_words(parsed(reading.answer), reading.answer) or ""
+    return words
 
 
 def _read_outcome(reading: Reading, plan: Plan) -> None:

@@ -13,6 +13,7 @@ from otel_receiver.dialects.arguments import without_call_id
 from otel_receiver.dialects.conventions import HANDOFF, PASS_CONTROL, RUNS
 from otel_receiver.dialects.messages import parsed, text_of, user_text
 from otel_receiver.dialects.model import AGENT, MODEL, WRAPPER, Reading
+from otel_receiver.dialects.own_words import last_words
 from otel_receiver.spans import phrases
 from otel_receiver.spans.read.attributes import has_failed, read_prompt
 from otel_receiver.spans.read.notes import TraceNotes
@@ -54,6 +55,13 @@ class Digests:
             return None, self._digester.call(arguments, result, failed=failed)
         as_call = self._digester.call(arguments, result, failed=failed) if may_hold_agent else None
         return self._digester.tool(arguments, result, failed=failed), as_call
+
+    def said(self, reading: Reading, notes: TraceNotes) -> bytes | None:
+        """The answer of a span around a model call matters only where that call lacks its own."""
+        words = reading.words
+        if reading.role != MODEL and not notes.has_words:
+            words = last_words(parsed(reading.answer), reading.answer)
+        return None if words is None else self._digester.said(words) if words else b""
 
     def with_messages(
         self, span: SpanRecord, reading: Reading, plan: Plan, values: Sequence[Value], notes: TraceNotes

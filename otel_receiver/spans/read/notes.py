@@ -17,10 +17,13 @@ class TraceNotes(Struct, gc=False):
     last_turn_start: float = -inf
     first_prompt_start: float = inf
     """Of a model call."""
+    has_words: bool = False
+    """The latest model call had its own."""
 
     def add(self, span: SpanRecord) -> None:
         if span.role == MODEL:
             self.tools.add_model_call(span)
+            self.has_words = span.said is not None
         elif span.role == TOOL:
             self.tools.add_tool(span)
         if span.is_turn and span.start > self.last_turn_start:

@@ -108,7 +108,7 @@ class SpanReader:
         reading = read_attributes(plan, values, details)
         notes = self._noted.get(trace) or self._notes_of(trace)
         role, dialect, tool = reading.role, plan.dialect, ""
-        usage = content = call_content = None
+        usage = content = call_content = said = None
         target = target_of(reading) if reading.target or role == TOOL else None
         if role == TOOL:
             tool, complete = reading.tool, reading.arguments is not None
@@ -121,6 +121,8 @@ class SpanReader:
                 tool = SOME_TOOL if reading.wants_tool else reading.announced[0] if reading.announced else ""
             if complete or role == MODEL:
                 usage = _usage_of(reading)
+            if reading.words is not None or (reading.answer and (complete or role == AGENT)):
+                said = self._digests.said(reading, notes)
         record = SpanRecord(
             notes.trace,
             id,
@@ -143,6 +145,7 @@ class SpanReader:
             target,
             tuple(map(clip, reading.follows)) if reading.follows else (),
             reading.operation == CREATE_AGENT,
+            said=said,
         )
         notes.add(record)
         if role != WRAPPER:

@@ -37,6 +37,9 @@ class Plan(Struct, frozen=True, gc=False):
     prompt: int | None
     finish: int | None
     announced: tuple[int, ...]
+    texts: tuple[tuple[int, int | None], ...] | None
+    """Where the answer's texts are attributes of their own: the position of each, and of its type or role."""
+    reasoning: int | None
 
 
 class Shape(Struct, gc=False):
@@ -61,7 +64,13 @@ class Shapes:
         size = _BYTES_PER_PLAN + len(keys) * _BYTES_PER_KEY + sum(map(len, keys))
         index = {key: position for position, key in enumerate(keys)}
         dialect = dialect_of(scope, index)
-        standard = {"operation": conventions.OPERATION, "hint": (), **conventions.ATTRIBUTES}
+        standard = {
+            "operation": conventions.OPERATION,
+            "hint": (),
+            "text": (),
+            "reasoning": (),
+            **conventions.ATTRIBUTES,
+        }
         positions = {}
         for field, standard_keys in standard.items():
             for key in (self._own.get(field), *dialect.attributes.get(field, ()), *standard_keys):
@@ -94,7 +103,8 @@ class Shapes:
             return tuple((field, positions[field]) for field in fields if field in positions)
 
         spends = role in (MODEL, AGENT)
-        announced = [at for at, key in enumerate(shape.keys) if conventions.ANNOUNCED_TOOL.fullmatch(str(key))]
+        keys = map(str, shape.keys if role == MODEL else ())
+        flat = {key: at for at, key in enumerate(keys) if key.startswith(conventions.FLAT_ANSWER)}
         plan = shape.plans[stated_operation] = Plan(
             role,
             operation,
@@ -105,7 +115,9 @@ class Shapes:
             positions.get("usd") if spends else None,
             None if role == TOOL else positions.get("prompt"),
             positions.get("finish"),
-            tuple(announced),
+            tuple([at for key, at in flat.items() if conventions.ANNOUNCED_TOOL.fullmatch(key)]),
+            _texts(positions, flat),
+            positions.get("reasoning"),
         )
         return plan
 
@@ -123,3 +135,15 @@ class Shapes:
         if "tool" in positions or "target" in positions:
             return TOOL
         return AGENT if self._own.get("agent") in shape.keys else WRAPPER
+
+
+def _texts(positions: dict[str, int], flat: dict[str, int]) -> tuple[tuple[int, int | None], ...] | None:
+    if "text" in positions:
+        return ((positions["text"], None),)
+    texts = [
+        (at, flat.get(f"{found['part']}type" if found["part"] else f"{found['message']}role"))
+        for key, at in flat.items()
+        if (found := conventions.FLAT_TEXT.fullmatch(key))
+    ]
+    # A message's role comes first, so it is the first to be lost to the SDK's limit on attributes.
+    return tuple(texts) if texts or "reasoning" in positions or any(key.endswith(".role") for key in flat) else None
