@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from compat_http.wire import name_from
+from compat_http.wire import id_from, name_from
 from engine.bounded_map import BoundedMap
 from engine.content import Digester
 from engine.seen_ids import SeenIds
@@ -120,10 +120,10 @@ class TraceMapper:
             return None
         return TraceEventRead(
             event.type,
-            name_from(event.run_id) or DEFAULT_CONVERSATION,
-            name_from(event.task_id),
-            name_from(event.span_id),
-            name_from(event.parent_id),
+            id_from(event.run_id) or DEFAULT_CONVERSATION,
+            id_from(event.task_id),
+            id_from(event.span_id),
+            id_from(event.parent_id),
             agent,
             event.start_ms,
             event.end_ms,

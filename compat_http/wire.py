@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from engine.steps import clip
+from engine.steps import clip, clip_id
 
 MAX_BODY_BYTES = 1 << 20
 BODY_SECONDS = 5.0
@@ -54,6 +54,11 @@ async def read_object(request: web.Request, error: str) -> dict[str, Any]:
 def name_from(value: object) -> str:
     """Empty unless the value is text."""
     return clip(value) if type(value) is str else ""
+
+
+def id_from(value: object) -> str:
+    """Empty unless the value is text."""
+    return clip_id(value) if type(value) is str else ""
 
 
 async def _read_slowly(request: web.Request) -> bytes:

@@ -5,7 +5,7 @@ import re
 from msgspec import DecodeError, json, structs
 
 from engine.content import SKETCH_WORDS
-from engine.steps import MAX_AMOUNT, MAX_TIME, Delegation, ModelCall, Return, Step, ToolCall, UserTurn, clip
+from engine.steps import MAX_AMOUNT, MAX_TIME, Delegation, ModelCall, Return, Step, ToolCall, UserTurn, clip, clip_id
 
 MAX_ANNOUNCED = 128
 MAX_BREADCRUMBS_LENGTH = 16_384
@@ -22,7 +22,7 @@ _SKETCH_SIZES = frozenset(range(0, 2 * SKETCH_WORDS + 1, 2))
 
 def clip_and_check(step: Step) -> bool:
     """Clips its names and digests. False if a time, an id, a count or a digest is out of range."""
-    step.service, step.conversation, step.agent = clip(step.service), clip(step.conversation), clip(step.agent)
+    step.service, step.conversation, step.agent = clip(step.service), clip_id(step.conversation), clip(step.agent)
     if not (0 <= step.time < MAX_TIME and _is_id(step.trace) and _is_id(step.span)):
         return False
     if isinstance(step, ModelCall):
@@ -41,7 +41,7 @@ def clip_and_check(step: Step) -> bool:
     else:
         return True
     if isinstance(step, Delegation):
-        step.task, step.stop_through = clip(step.task), clip(step.stop_through)
+        step.task, step.stop_through = clip_id(step.task), clip_id(step.stop_through)
         if step.breadcrumbs and not _are_labels(step.breadcrumbs):
             step.breadcrumbs = ""
     if content := step.content:

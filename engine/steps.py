@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from engine.urls import without_credentials
+
 MAX_NAME_LENGTH = 256
 MAX_AMOUNT = 10**10
 """Of tokens or dollars that a sender may state: more than any real call, yet totals stay within 64 bits."""
@@ -26,10 +28,19 @@ STEPS_EVENT = "loopsight.steps"
 
 
 def clip(name: str) -> str:
-    """Bound a name or id from outside. Long names that differ stay different."""
-    if len(name) <= MAX_NAME_LENGTH:
-        return name
-    return f"{name[: MAX_NAME_LENGTH - 17]}…{xxh3_64_hexdigest(name.encode(errors='replace'))}"
+    """Make a name from outside fit to be stored and sent on. Long names that differ stay different."""
+    name = without_credentials(name)
+    return name if len(name) <= MAX_NAME_LENGTH else _ended_with_hash(name, name)
+
+
+def clip_id(id: str) -> str:
+    """As `clip`, but ids that differ in any part stay different, since merging them would make up repeats."""
+    bare = without_credentials(id)
+    return id if bare == id and len(id) <= MAX_NAME_LENGTH else _ended_with_hash(bare, id)
+
+
+def _ended_with_hash(shown: str, whole: str) -> str:
+    return f"{shown[: MAX_NAME_LENGTH - 17]}…{xxh3_64_hexdigest(whole.encode(errors='replace'))}"
 
 
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):

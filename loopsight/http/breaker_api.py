@@ -6,7 +6,7 @@ from time import time
 from aiohttp import web
 
 from compat_http.problem import conflict, problem
-from compat_http.wire import name_from, read_object, refusal, reply
+from compat_http.wire import id_from, name_from, read_object, refusal, reply
 from engine.steps import ALL_CONVERSATIONS, DEFAULT_CONVERSATION
 from loopsight.runtime.pipeline import Pipeline
 
@@ -17,7 +17,7 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
     views = pipeline.views
 
     async def set_stopped(stopped: bool, request: web.Request) -> web.Response:
-        id, service = name_from(request.match_info["id"]), _service_of(request)
+        id, service = id_from(request.match_info["id"]), _service_of(request)
         found = views.find(id, service, time())
         if not found and id != DEFAULT_CONVERSATION:
             raise refusal(web.HTTPNotFound, "unknown conversation", "no conversation, incident or trace has this id")
@@ -28,7 +28,7 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
         return reply({"ok": True, "conversation_id": found[0].id if found else id, "state": state})
 
     async def verdict(request: web.Request) -> web.Response:
-        if refused := views.verdict(name_from(request.match_info["id"]), _service_of(request)):
+        if refused := views.verdict(id_from(request.match_info["id"]), _service_of(request)):
             return conflict(refused, request.rel_url.raw_path)
         return reply({"status": "ok"})
 
@@ -37,7 +37,7 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
         if not isinstance(ids, list) or len(ids) > MAX_IDS or not all(isinstance(id, str) for id in ids):
             raise refusal(web.HTTPBadRequest, "invalid ids", f"ids must be a list of at most {MAX_IDS} strings")
         service = _service_of(request)
-        found = {id: views.verdict(name_from(id), service) for id in ids}
+        found = {id: views.verdict(id_from(id), service) for id in ids}
         paused = views.verdict("")
         return reply(
             {

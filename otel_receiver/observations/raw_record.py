@@ -8,7 +8,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from engine.content import Digester
-from engine.steps import DEFAULT_CONVERSATION, MAX_TIME
+from engine.steps import DEFAULT_CONVERSATION, MAX_TIME, clip_id
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError, Plain, plain
 from otel_receiver.decode.model import Value
@@ -81,7 +81,8 @@ class RawRecord(Struct, gc=False):
         return min(self.time, (amount_of(self.get("duration_ms")) or 0) / 1000)
 
     def conversation(self, key: str) -> str:
-        return self.name(key) or self.trace or DEFAULT_CONVERSATION
+        id = self.get(key)
+        return clip_id(id) if id and isinstance(id, str) else self.trace or DEFAULT_CONVERSATION
 
     def place(self, conversation: str, agent: str, *, before: float = 0.0) -> Place:
         return self.time - before, self.service, conversation, agent, self.trace, self.span

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import json
 
-from engine.steps import MAX_AMOUNT, MAX_NAME_LENGTH, clip
+from engine.steps import MAX_AMOUNT, clip, clip_id
 from otel_receiver.decode import as_text, attributes_of, plain
 from otel_receiver.decode.model import Details, Plain, Value
 from otel_receiver.dialects.conventions import ANSWER_TOOLS, REDACTED
@@ -30,15 +30,17 @@ _SUBJECT = re.compile(
     r"['\"\[]?(.*?)['\"\]]?(?:\.(?:agent|tool|_*a?(?:run|call|execute|invoke|forward|chat|stream)\w*))?",
     re.IGNORECASE | re.DOTALL,
 )
+_MAX_FIT_NAMES = 8192
+_fit_names: set[str] = set()
+"""Those that need no clipping. Most spans have only names that came before, and so pay for one look-up each."""
 
 
 def read_attributes(plan: Plan, values: Sequence[Value], span: Details) -> Reading:
     reading = Reading(plan.role, plan.operation, span)
-    odd = False
     for field, position in plan.names:
         name = values[position].string_value
-        if type(name) is not str or not 0 < len(name) <= MAX_NAME_LENGTH:
-            name, odd = _as_name(plain(values[position])), True
+        if name not in _fit_names:
+            name = _fit(field, name if name and type(name) is str else _as_name(plain(values[position])))
         setattr(reading, field, name)
     for field, position in plan.content:
         content: Plain = values[position].string_value
@@ -60,10 +62,9 @@ def read_attributes(plan: Plan, values: Sequence[Value], span: Details) -> Readi
         _read_outcome(reading, plan)
     if plan.dialect.refine:
         plan.dialect.refine(reading)
-    if odd or plan.dialect.refine:
         for field in _NAME_FIELDS:
-            if len(name := getattr(reading, field)) > MAX_NAME_LENGTH:
-                setattr(reading, field, clip(name))
+            if (name := getattr(reading, field)) and name not in _fit_names:
+                setattr(reading, field, _fit(field, name))
     if reading.role == TOOL:
         if not reading.tool:
             _name_from_span(reading)
@@ -153,6 +154,15 @@ def _name_from_span(reading: Reading) -> None:
         reading.agent = name
     else:
         reading.role = WRAPPER
+
+
+def _fit(field: str, name: str) -> str:
+    fit = clip_id(name) if field == "conversation" else clip(name)
+    if name and fit == name:
+        if len(_fit_names) >= _MAX_FIT_NAMES:
+            _fit_names.clear()
+        _fit_names.add(name)
+    return fit
 
 
 def _as_name(value: Plain) -> str:
