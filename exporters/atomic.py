@@ -3,16 +3,20 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedWriter
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
+
+from exporters.private_files import open_file
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("wb") as file:
+        draft.unlink(missing_ok=True)  # One that is there already may be readable by others.
+        with BufferedWriter(open_file(draft, "xb")) as file:
             yield file
         draft.replace(path)
     finally:

@@ -3,8 +3,9 @@
 import logging
 import os
 from contextlib import suppress
-from io import FileIO
 from pathlib import Path
+
+from exporters.private_files import make_folder, open_file
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class LineFile:
     def __init__(self, path: Path, health: DiskHealth) -> None:
         self.path = path
         self._health = health
-        self._file: FileIO = path.open("a+b", buffering=0)
+        self._file = open_file(path, "a+b")
         self.size = self._file.seek(0, os.SEEK_END)
         self._file.seek(max(self.size - 1, 0))
         self._torn = self._file.read(1) not in (b"", b"\n")
@@ -42,8 +43,8 @@ class LineFile:
             lines = b"\n" + lines
         try:
             if self._file.closed:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self.path.open("ab", buffering=0)
+                make_folder(self.path.parent)
+                self._file = open_file(self.path, "ab")
             while lines:
                 written = self._file.write(lines)
                 self.size += written
@@ -77,7 +78,7 @@ class LineFile:
 
     def sync(self) -> None:
         """For a worker thread. It opens the file anew, since it may be rotated meanwhile."""
-        with self.path.open("ab") as file:
+        with open_file(self.path, "ab") as file:
             os.fsync(file.fileno())
 
     def close(self) -> None:

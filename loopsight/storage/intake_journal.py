@@ -21,6 +21,7 @@ from typing import Any
 from msgspec import DecodeError, msgpack
 from xxhash import xxh32_intdigest
 
+from exporters.private_files import make_folder, open_file
 from loopsight.storage.disk import DiskHealth
 
 FORMAT_VERSION = 1
@@ -187,8 +188,8 @@ class _Parts:
                 self._path(number).unlink(missing_ok=True)
                 excess -= self._sizes.pop(number)
                 self.removed += 1
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._file = self._path(self._number).open("ab", buffering=0)
+        make_folder(self._folder)
+        self._file = open_file(self._path(self._number), "ab")
         return self._file
 
     def _cut_back(self, size: int) -> None:

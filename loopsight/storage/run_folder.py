@@ -11,6 +11,7 @@ from secrets import choice
 from filelock import FileLock, Timeout
 
 from exporters.atomic import remove_drafts, replace
+from exporters.private_files import FILE_MODE, FOLDER_MODE, make_folder, open_file
 
 ROOT = "agentsonar_logs"
 SERVE_MARK = ".serve"
@@ -26,33 +27,35 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         """Raises filelock.Timeout if another process holds it."""
         self.path = path
-        self._lock = FileLock(path / ".lock", timeout=0)
+        self._lock = FileLock(path / ".lock", timeout=0, mode=FILE_MODE)
         self._lock.acquire()
 
     @classmethod
     def create(cls, log_dir: Path, *, resumable: bool) -> "RunFolder":
         root = log_dir / ROOT
-        root.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError), (root / ".gitignore").open("x", encoding="utf-8") as ignore:
-            ignore.write("# Run logs and reports do not belong in version control.\n*\n")
+        make_folder(root)
+        with suppress(FileExistsError), open_file(root / ".gitignore", "xb") as ignore:
+            ignore.write(b"# Run logs and reports do not belong in version control.\n*\n")
         while True:
             path = root / f"run-{datetime.now():%Y-%m-%d_%H-%M-%S}-{choice(_ADJECTIVES)}-{choice(_NOUNS)}"
             with suppress(FileExistsError):
-                path.mkdir()
+                path.mkdir(FOLDER_MODE)
                 break
         folder = cls(path)
         if resumable:
-            (path / SERVE_MARK).touch()
+            (path / SERVE_MARK).touch(FILE_MODE)
         return folder
 
     @classmethod
     def take_up(cls, log_dir: Path) -> "RunFolder | None":
         """The latest run of `serve` that no process is writing."""
         for path in _runs(log_dir / ROOT):
-            if (path / SERVE_MARK).exists():
+            if _is_resumable(path):
                 with suppress(Timeout):
                     folder = cls(path)
                     remove_drafts(path)
+                    with suppress(PermissionError):  # Only its owner may, and a volume may belong to another.
+                        path.chmod(FOLDER_MODE)
                     return folder
         return None
 
@@ -62,7 +65,7 @@ class RunFolder:
         replace(root / "latest", f"{self.path.name}\n".encode())
         others = [path for path in _runs(root) if path != self.path]
         # A `serve` that is down will want its state back.
-        resumable = next((path for path in (self.path, *others) if (path / SERVE_MARK).exists()), None)
+        resumable = next((path for path in (self.path, *others) if _is_resumable(path)), None)
         for path in others[keep - 1 :] if keep else ():
             if path != resumable:
                 with suppress(Timeout, OSError):
@@ -71,6 +74,14 @@ class RunFolder:
 
     def release(self) -> None:
         self._lock.release()
+
+
+def _is_resumable(path: Path) -> bool:
+    """Another user's run, in a log folder that is shared, is not."""
+    try:
+        return (path / SERVE_MARK).exists()
+    except PermissionError:
+        return False
 
 
 def _runs(root: Path) -> list[Path]:
