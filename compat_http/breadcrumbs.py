@@ -1,57 +1,73 @@
-"""The part of /ingest's metadata that is kept for the report: labels, never content or credentials."""
+"""The part of /ingest's metadata that is kept for the report: listed keys, and the names of the others."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import translate
 from functools import lru_cache
 from itertools import islice
 
 from msgspec import json
 
-MAX_KEYS = 12
+from engine.urls import without_credentials
+
+IDS_AND_TITLES = (
+    *("sessionId", "runId", "taskId", "requestId", "traceId", "spanId"),
+    *("title", "taskTitle", "fromTask", "toTask", "via"),
+)
+LEFT_OUT = "(left out)"
+MAX_KEYS_READ = 64
+MAX_KEYS_SHOWN = 12
+"""Of those that are kept, and again of those that are left out."""
 MAX_KEY_LENGTH = 40
 MAX_VALUE_LENGTH = 80
-MAX_WORDS = 5
-"""Longer text is taken for content, unless it is a task's title."""
 
-_TITLES = ("fromTask", "toTask", "taskTitle")
-_CREDENTIAL_KEY = re.compile("auth(?!or$)|bearer|cookie|credential|jwt|key|passw|pwd|secret|signature|token$")
-_CONTENT_KEY = re.compile(
-    "answer|^args?$|args$|argument|body|cmd|command|completion|content|context|description|error|feedback|goal|input"
-    "|instruction|mail|message|msg|output|param|payload|prompt|quer|question|reply|request|response|result|sql|summary"
-    "|^task$|text"
-)
-_CREDENTIALS = (
-    "sk-",
-    "sk_",
-    "pk_",
-    "rk_",
-    "ghp_",
-    "gho_",
-    "ghs_",
-    "github_pat_",
-    "xox",
-    "AKIA",
-    "AIza",
-    "eyJ",
-    "Bearer ",
-)
+_reads_as_key = re.compile(r"(?!.*\d{4})[^\W\d][\w.-]*").fullmatch
+"""A key can itself be data, such as a mail address or a customer's number."""
+_find_credential = re.compile(
+    r"""\b(?:[spr]k[-_]|gh[opsur]_|github_pat_|glpat-|hf_|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{6}
+    | (?i:\bbearer\ \S{12} | (?:passw\w*|pwd|secret|token|api.?key|authorization)["']?\ ?[=:])
+    | \w@[\w-]+\.[^\W\d]""",
+    re.VERBOSE,
+).search
 _encode = json.Encoder().encode
 
 
-def breadcrumbs_of(metadata: dict[str, object]) -> str:
-    kept: dict[str, object] = {}
-    for key, value in islice(metadata.items(), MAX_KEYS):
-        if len(key) <= MAX_KEY_LENGTH and _is_label(key):
-            if type(value) is str:
-                short = len(value) <= MAX_VALUE_LENGTH and (value.count(" ") < MAX_WORDS or key in _TITLES)
-                if short and not (value.startswith(_CREDENTIALS) or "@" in value or "://" in value):
-                    kept[key] = value
-            elif isinstance(value, int | float) and abs(value) < 2**63:
-                kept[key] = value
-    return _encode(kept).decode() if kept else ""
+class Breadcrumbs:
+    def __init__(self, listed: Iterable[str] = IDS_AND_TITLES) -> None:
+        """A listed key may hold `*`."""
+        self._is_listed = re.compile("|".join(map(translate, listed)) or "(?!)").match
+
+    def of(self, metadata: dict[str, object]) -> str:
+        """As short JSON text."""
+        kept: dict[str, object] = {}
+        left_out: list[str] = []
+        for key, value in islice(metadata.items(), MAX_KEYS_READ):
+            if len(key) > MAX_KEY_LENGTH or not _may_be_shown(key):
+                continue
+            if len(kept) < MAX_KEYS_SHOWN and self._is_listed(key) and (label := _label_of(value)) is not None:
+                kept[key] = label
+            elif len(left_out) < MAX_KEYS_SHOWN:
+                left_out.append(key)
+        if unnamed := len(metadata) - len(kept) - len(left_out):
+            left_out.append(f"{unnamed} not named")
+        if left_out:
+            kept[LEFT_OUT] = ", ".join(left_out)
+        return _encode(kept).decode()
 
 
 @lru_cache(maxsize=1024)
-def _is_label(key: str) -> bool:
-    name = key.lower()
-    is_content = _CONTENT_KEY.search(name) and not name.endswith(("id", "tokens"))
-    return key.isprintable() and not (is_content or _CREDENTIAL_KEY.search(name))
+def _may_be_shown(key: str) -> bool:
+    return _reads_as_key(key) is not None and not _find_credential(key)
+
+
+def _label_of(value: object) -> object:
+    """None for what is no label. That includes lists and objects, whose own keys nobody listed."""
+    if type(value) is str:
+        return _text_label(value) if len(value) <= MAX_VALUE_LENGTH else None
+    return value if isinstance(value, int | float) and abs(value) < 2**63 else None
+
+
+@lru_cache(maxsize=1024)
+def _text_label(text: str) -> str | None:
+    text = without_credentials(text)
+    return None if _find_credential(text) else text

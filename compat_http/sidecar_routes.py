@@ -8,30 +8,37 @@ from aiohttp import web
 from msgspec import ValidationError, convert
 
 from compat_http.backend import Backend
-from compat_http.breadcrumbs import breadcrumbs_of
+from compat_http.breadcrumbs import Breadcrumbs
 from compat_http.oma_trace import SERVICE, TraceEvent, TraceEventRead, TraceMapper
 from compat_http.problem import conflict
 from compat_http.wire import name_from, read_object, refusal
-from engine.steps import DEFAULT_CONVERSATION, Delegation, clip
+from engine.steps import DEFAULT_CONVERSATION, Delegation, clip_id
 
 _MISSING = "missing source/target"
 _UNKNOWN = "unknown trace type"
 
 
 class SidecarRoutes:
-    def __init__(self, backend: Backend, traces: TraceMapper, submit: Callable[[TraceEventRead, float], None]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        traces: TraceMapper,
+        submit: Callable[[TraceEventRead, float], None],
+        breadcrumbs: Breadcrumbs,
+    ) -> None:
         """`submit` gives an event to `traces`, and its steps to the backend."""
         self.events_ingested = 0
         self.trace_events = 0
         self._backend = backend
         self._traces = traces
         self._submit = submit
+        self._breadcrumbs = breadcrumbs
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/ingest", self.ingest), web.post("/trace", self.trace)]
 
     async def ingest(self, request: web.Request) -> web.StreamResponse:
-        step = delegation_of(await read_object(request, _MISSING), time())
+        step = delegation_of(await read_object(request, _MISSING), time(), self._breadcrumbs)
         if step is None:
             raise refusal(web.HTTPBadRequest, _MISSING, "source and target must be text, and not empty")
         self._backend.consume((step,))
@@ -57,7 +64,7 @@ class SidecarRoutes:
         return web.Response(status=204)
 
 
-def delegation_of(body: dict[str, object], now: float) -> Delegation | None:
+def delegation_of(body: dict[str, object], now: float, breadcrumbs: Breadcrumbs) -> Delegation | None:
     """Its time is that of arrival: the client stamps a whole plan with one moment."""
     source, target = name_from(body.get("source")), name_from(body.get("target"))
     if not (source and target):
@@ -65,7 +72,7 @@ def delegation_of(body: dict[str, object], now: float) -> Delegation | None:
     step = Delegation(now, SERVICE, DEFAULT_CONVERSATION, source, target=target)
     metadata = body.get("metadata")
     if metadata and isinstance(metadata, dict):
-        step.breadcrumbs = breadcrumbs_of(metadata)
+        step.breadcrumbs = breadcrumbs.of(metadata)
         if "sessionId" in metadata:
             step.conversation = _id_from(metadata["sessionId"]) or DEFAULT_CONVERSATION
         if "taskId" in metadata:
@@ -74,4 +81,4 @@ def delegation_of(body: dict[str, object], now: float) -> Delegation | None:
 
 
 def _id_from(value: object) -> str:
-    return clip(str(value)) if type(value) is str or type(value) is int else ""
+    return clip_id(str(value)) if type(value) is str or type(value) is int else ""

@@ -5,10 +5,12 @@ RUN python -m venv /opt/loopsight && /opt/loopsight/bin/pip install --no-cache-d
 
 FROM python:3.13-slim
 COPY --from=build /opt/loopsight /opt/loopsight
-RUN useradd --uid 10001 --create-home --home-dir /data loopsight
+RUN useradd --uid 10001 --create-home --home-dir /data loopsight && install -d -o 10001 -m 700 /state
 USER 10001
 WORKDIR /data
-VOLUME /data
+# The secret that keys digests has a volume of its own, so that a copy of the runs does not hold it.
+ENV XDG_STATE_HOME=/state
+VOLUME /data /state
 
 # On this address loopsight starts only if it is given LOOPSIGHT_TOKEN.
 ENV PATH=/opt/loopsight/bin:$PATH LOOPSIGHT_HOST=0.0.0.0

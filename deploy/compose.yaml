@@ -32,6 +32,7 @@ services:
       OTEL_METRICS_EXPORTER: none
     volumes:
       - loopsight:/data
+      - loopsight-state:/state
     ports:
       - 127.0.0.1:8787:8787
     stop_grace_period: 30s
@@ -88,4 +89,5 @@ secrets:
 volumes:
   loki:
   loopsight:
+  loopsight-state:
   prometheus:

@@ -13,9 +13,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tests.secret import SECRET
+
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("loopsight"))
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTSONAR_", "LOOPSIGHT_", "OTEL_"))}
+ENVIRONMENT["LOOPSIGHT_SECRET"] = SECRET.decode()  # Or `serve` would keep one in the real home folder.
 PATIENCE = 120
 """Seconds to wait for what must happen. Only a test that fails waits so long, so load decides nothing."""
 

@@ -47,6 +47,10 @@ class Option(Struct, frozen=True):
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
+    @property
+    def shown_default(self) -> str:
+        return ", ".join(map(str, self.default)) if isinstance(self.default, tuple) else str(self.default)
+
     def parse(self, value: object, origin: str) -> object:
         """Check a value. Text is read as a person would mean it."""
         if isinstance(self.default, bool) and isinstance(value, str):
@@ -117,7 +121,7 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[str]) -> None:
             elif isinstance(option.default, tuple):
                 how = {"action": "append", "metavar": "LIST"}
             text = option.description + (f": {', '.join(option.choices)}" if option.choices else "")
-            text += f" (default: {option.default})" if option.default else ""
+            text += f" (default: {option.shown_default})" if option.default else ""
             group.add_argument(option.flag, default=None, help=text.replace("%", "%%"), **how)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from compat_http.breadcrumbs import IDS_AND_TITLES
 from engine.inputs import Configuration
 from engine.rules import Count, Limits, Rules, about
 from exporters.notify.settings import NotifySettings
@@ -58,6 +59,18 @@ class Output(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     no_console: Annotated[bool, about("Print no alerts")] = False
 
 
+class Privacy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Privacy"""
+
+    secret_file: Annotated[
+        str,
+        about("File with the secret that keys digests, for replicas to share. Or set LOOPSIGHT_SECRET to its value"),
+    ] = ""
+    breadcrumb_keys: Annotated[tuple[str, ...], about("Keys of /ingest's metadata to keep. They may hold *")] = (
+        IDS_AND_TITLES
+    )
+
+
 class Tables(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What only a config file can hold."""
 
@@ -74,6 +87,7 @@ class Settings(Struct, frozen=True):
     serving: Serving
     reporting: Reporting
     output: Output
+    privacy: Privacy
     otel: OtelSettings
     notify: NotifySettings
     stop_hook: StopHookSettings

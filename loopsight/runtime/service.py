@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from compat_http.breadcrumbs import Breadcrumbs
 from compat_http.sidecar_routes import SidecarRoutes
 from engine.steps import Step
 from exporters.otel.exporter import OtelExporter
@@ -24,6 +25,7 @@ from loopsight.runtime.faults import Faults
 from loopsight.runtime.intake import Intake
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
+from loopsight.runtime.secret import secret_for
 from otel_receiver.coverage import MAX_SERVICES
 
 TICK_SECONDS = 0.25
@@ -47,11 +49,14 @@ class Service:
         """Further sources for `health`."""
         self._pricer = Pricer(settings.tables.prices)
         _check_folders(settings.serving.watch if shared else ())
+        secret = secret_for(settings, resumable=resumable)
         self.run = run = Run(settings, self._pricer, self.faults, resumable=resumable)
         instance_id = token_hex(16)
-        self._intake = intake = Intake(run, settings.tables.attributes, b"", instance_id, self.faults)
+        self._intake = intake = Intake(run, settings.tables.attributes, secret, instance_id, self.faults)
         self.receiver = intake.receiver
-        self.sidecar = SidecarRoutes(run.pipeline, intake.traces, intake.submit)
+        self.sidecar = SidecarRoutes(
+            run.pipeline, intake.traces, intake.submit, Breadcrumbs(settings.privacy.breadcrumb_keys)
+        )
         self.otel = OtelExporter(
             run.views,
             settings.otel,

@@ -13,8 +13,10 @@ default is turned off as in `--no-tool-chain-enabled`. [Configuration](configura
 """
 
 
-def shown(default):
-    return {True: "on", False: "off"}[default] if isinstance(default, bool) else f"`{default}`" if default else ""
+def shown(option):
+    if isinstance(option.default, bool):
+        return "on" if option.default else "off"
+    return f"`{option.shown_default}`" if option.default else ""
 
 
 def page():
@@ -22,9 +24,7 @@ def page():
     for section, struct in SECTIONS.items():
         commands = ", ".join(f"`{name}`" for name, command in COMMANDS.items() if section in command.sections)
         lines += [f"## {struct.__doc__}\n", f"For {commands}.\n", "| Key | Default | Meaning |", "|---|---|---|"]
-        lines += [
-            f"| `{o.name}` | {shown(o.default)} | {o.description} |" for o in options().values() if o.section == section
-        ]
+        lines += [f"| `{o.name}` | {shown(o)} | {o.description} |" for o in options().values() if o.section == section]
         lines.append("")
     return "\n".join(lines)
 

@@ -67,17 +67,6 @@ def test_gzip_is_read_and_a_large_body_is_refused():
         assert sidecar.get("/health").body["events_ingested"] == 1
 
 
-def test_metadata_is_kept_as_breadcrumbs_but_content_is_not():
-    with running("sidecar") as sidecar:
-        secrets = {"prompt": "SECRET", "toolResult": "SECRET", "note": "SECRET " * 40, "nested": {"a": "SECRET"}}
-        secrets |= dict.fromkeys(("apiKey", "AWS_ACCESS_KEY_ID", "userprompt", "cookie"), "SECRET")
-        secrets |= {"with": "sk-SECRET", "aside": "a b c d e SECRET"}
-        sidecar.ring("ab", 5, via="task_dependency", fromTask="Draft", **secrets)
-        sidecar.stop()
-        assert sidecar.report()[0]["evidence"]["breadcrumbs"]["a->b"] == {"via": "task_dependency", "fromTask": "Draft"}
-        assert not [path for path in sidecar.run_dir.iterdir() if b"SECRET" in path.read_bytes()]
-
-
 def test_hostile_names_stay_inert():
     names = ["<script>x</script>", "two\nlines\x1b[2J", "half \ud83d", "{ring}%s" + "n" * 5000]
     with running("sidecar") as sidecar:

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import msgspec
 from aiohttp import StreamReader, web
 
+from compat_http.breadcrumbs import Breadcrumbs
 from compat_http.sidecar_routes import SidecarRoutes
 from compat_http.velocity_routes import velocity_routes
 from engine.core import Engine
@@ -137,7 +138,10 @@ def _bodies(data, _):
                 await handler(SimpleNamespace(content=content, content_length=None, headers={}))
 
     async def post_all(pipeline, intake):
-        routes = [*SidecarRoutes(pipeline, intake.traces, intake.submit).routes(), *velocity_routes(pipeline)]
+        routes = [
+            *SidecarRoutes(pipeline, intake.traces, intake.submit, Breadcrumbs()).routes(),
+            *velocity_routes(pipeline),
+        ]
         handlers = {route.path: route.handler for route in routes if route.method == "POST"}
         for line in data.splitlines():
             await post(handlers, line)

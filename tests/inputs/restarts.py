@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import msgspec
 
+from compat_http.breadcrumbs import Breadcrumbs
 from compat_http.oma_trace import TraceEvent
 from compat_http.sidecar_routes import delegation_of
 from exporters.summary import summarize
@@ -51,8 +52,9 @@ class _Killed(BaseException):
 
 
 class Restartable(ExitStack):
-    def __init__(self, folder, now=T0, **flags):
+    def __init__(self, folder, now=T0, secret=SECRET, **flags):
         super().__init__()
+        self.secret = secret
         self.now = now
         self.watched = folder / "watched"
         self.watched.mkdir(parents=True)
@@ -71,7 +73,7 @@ class Restartable(ExitStack):
 
     def start(self):
         self.run = Run(self.settings, _PRICER, self.faults, resumable=True)
-        self.intake = Intake(self.run, self.settings.tables.attributes, SECRET, "", self.faults)
+        self.intake = Intake(self.run, self.settings.tables.attributes, self.secret, "", self.faults)
         self.intake.start(self._follows, lambda: self.now)
 
     def follow_transcripts(self):
@@ -102,7 +104,7 @@ class Restartable(ExitStack):
 
     def send(self, route, body):
         if route == "/ingest":
-            self.run.pipeline.consume([delegation_of(json.loads(body), self.now)])
+            self.run.pipeline.consume([delegation_of(json.loads(body), self.now, Breadcrumbs())])
         elif route == "/trace":
             if read := self.intake.traces.read(msgspec.json.decode(body, type=TraceEvent)):
                 self.intake.submit(read, self.now)
