@@ -7,7 +7,9 @@ from engine.alerting.changes import Change, Trip
 from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
 from engine.detectors import DETECTORS
+from engine.detectors.fresh_runs import MAX_STEPS
 from engine.detectors.groups import GroupDetectors
+from engine.detectors.storms import Storms
 from engine.dispatch import Dispatcher, OnFault
 from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
 from engine.rules import RuleBook
@@ -43,6 +45,7 @@ class Engine:
         )
         self.breaker: Breaker = Breaker(store, incidents, lifecycle, trips)
         self.groups: GroupDetectors = GroupDetectors(store, ledger, incidents, lifecycle, self.breaker, rules)
+        self.storms = Storms(store, ledger, incidents, lifecycle, self.breaker, rules)
         detectors = [kind(store.timers, ledger, rules) for kind in DETECTORS]
         self._dispatcher = Dispatcher(detectors, self.groups, ledger, incidents, lifecycle, self.breaker, on_fault)
         self._handlers = self._dispatcher.handlers
@@ -71,6 +74,8 @@ class Engine:
                 conversation.time = step.time if step.time < now else now
             try:
                 self._handlers[type(step)](step, conversation, now, rules)
+                if conversation.steps <= MAX_STEPS:
+                    self.storms.on_step(step, conversation)
             except Exception as error:  # noqa: BLE001 - one step must not cost the others
                 self._on_fault("engine", error)
             if breaker.trips or breaker.paused:
@@ -92,7 +97,7 @@ class Engine:
             case Tick():
                 idle_since = now - self._rules.general.forget_after
                 expired = input.expire and self.store.expire(idle_since, WORK_PER_TICK)
-                return self.groups.advance(now) or expired
+                return self.groups.advance(now) | self.storms.advance(now) or expired
             case Stop(id=None):
                 self.breaker.pause(input.stopped, now)
             case Stop(id=str(id)):
@@ -129,6 +134,7 @@ class Engine:
                 self._dispatcher.search_graphs(subject, now, self._rules.of(subject.service))
         while self.groups.state.lockstep.unchecked:
             self.groups.advance(now)
+        self.storms.advance(now, finished=True)
 
     def _stop(self, id: str, service: str | None, now: float) -> None:
         subjects = self.store.find(id, service)

@@ -97,6 +97,13 @@ _DECLARED = (
         rank=CAUSE,
     ),
     FailureClass(
+        "conversation_storm",
+        "Storm of fresh conversations",
+        "The same run is started again and again, each time in a new conversation, and brings nothing new.",
+        "Pause the timer or supervisor that starts these runs, and have it check for work before it calls a model.",
+        rank=CAUSE,
+    ),
+    FailureClass(
         "agent_stall",
         "Stalled agent",
         "A model asked for a tool, and nothing has been heard from the run since.",

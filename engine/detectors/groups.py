@@ -108,16 +108,22 @@ class GroupDetectors:
         self._report(group, finding, now, rules)
 
 
+def list_member(group: Group, member: Conversation) -> None:
+    """As the latest, with all that it has spent counted."""
+    group.members.pop(member.id, None)
+    group.members[member.id] = (member.account.usage.tokens, member.account.usage.usd)
+    if len(group.members) > MAX_MEMBERS:
+        del group.members[next(iter(group.members))]
+    group.trace, group.span = member.trace, member.span
+
+
 def _include(group: Group, member: Conversation, now: float) -> None:
     """Add what the member has spent since it was last counted, or else since its last progress."""
     usage = member.account.usage
-    counted = group.members.pop(member.id, (member.stretch.tokens, member.stretch.usd))
-    group.members[member.id] = (usage.tokens, usage.usd)
-    if len(group.members) > MAX_MEMBERS:
-        del group.members[next(iter(group.members))]
+    counted = group.members.get(member.id, (member.stretch.tokens, member.stretch.usd))
+    list_member(group, member)
     tokens, usd = max(usage.tokens - counted[0], 0), max(usage.usd - counted[1], 0.0)
     if tokens or usd:
         group.account.transfer_in(tokens, usd, min(member.time, now), unpriced=usage.unpriced_tokens > 0)
-    group.trace, group.span = member.trace, member.span
     group.content_seen |= member.content_seen
     group.stop_through = member.stop_through or group.stop_through

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from engine.detectors import budget, cascade, cycle, explosion, rate, stall, tool_chain
+from engine.detectors import budget, cascade, cycle, explosion, fresh_runs, rate, stall, storms, tool_chain
 from engine.state.scope import DetectorState
 from loopsight.storage.records import Ends, Key, Record
 
@@ -76,6 +76,25 @@ class Cycles(Record):
     put_off: bool = False
 
 
+class FreshRun(Record):
+    began: float = 0.0
+    agent: str = ""
+    prompt: int = 0
+    first_input: int = 0
+    last_input: int = 0
+    last_output: int = 0
+    words: bytes | None = None
+    calls: list[int] = []
+    unseen_results: int = 0
+    failure: int = 0
+    counted: tuple[int, int, int, float, float] | None = None
+
+
+class Storm(Record):
+    series: list[int] = []
+    refused: list[int] = []
+
+
 DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "awaited": (stall.Awaited, Awaited),
     "budget": (budget.BudgetUse, BudgetUse),
@@ -85,6 +104,8 @@ DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "same_tool": (tool_chain.SameTool, SameTool),
     "unproven_calls": (tool_chain.UnprovenCalls, UnprovenCalls),
     "rates": (rate.Rates, Rates),
+    "fresh_run": (fresh_runs.FreshRun, FreshRun),
+    "storm": (storms.Storm, Storm),
     "cycles": (cycle.Cycles, Cycles),
 }
 """By the name under which it is stored."""

@@ -243,6 +243,34 @@ class Fleet(Record):
     spenders_changed: float = 0.0
 
 
+class Series(Record):
+    agent: str
+    proven: bool
+    began: float
+    latest: float
+    paid_until: float = 0.0
+    gap: float = 0.0
+    pace: float = 0.0
+    rhythm: int = 0
+    runs: int = 0
+    weight: float = 0.0
+    unbooked: Spent = (0, 0.0)
+    in_storm: bool = False
+    first_input: float = 0.0
+    last_input: float = 0.0
+    output: float = 0.0
+    prompt: int = 0
+    words: int = 0
+    failure: int = 0
+    calls: int = 0
+    seen: list[int] = []
+
+
+class Runs(Record):
+    waiting: dict[str, float] = {}
+    series: dict[int, Series] = {}
+
+
 class Overview(Record):
     """All that belongs to no one subject. One record for each subject follows it."""
 
@@ -258,3 +286,4 @@ class Overview(Record):
     due: dict[str, int] = {}
     trips: dict[str, Trip] = {}
     paused: Trip | None = None
+    runs: Runs = field(default_factory=Runs)

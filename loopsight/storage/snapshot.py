@@ -9,6 +9,7 @@ from engine.alerting.changes import Trip
 from engine.alerting.incident import Alert
 from engine.core import Engine
 from engine.detectors.groups import Fleet
+from engine.detectors.storms import Runs
 from engine.spend import Meter, Usage
 from engine.state.conversation import Conversation, Group, Subject
 from engine.state.graph import Edge
@@ -66,6 +67,7 @@ def restore(engine: Engine, overview: records.Overview, subjects: Iterable[Subje
     ledger.evicted.update(totals.evicted)
     ledger.recent.extend(overview.recent)
     engine.groups.state = _copy(overview.fleet, Fleet)
+    engine.storms.state = _copy(overview.runs, Runs)
     for record in subjects:
         store.add(_subject_of(record))
     if len(store.subjects) != overview.subjects:
@@ -96,6 +98,7 @@ def _overview_of(engine: Engine) -> records.Overview:
         store.timers.due,
         _copy(breaker.trips, dict[str, records.Trip]),
         _copy(breaker.paused, records.Trip) if breaker.paused else None,
+        _copy(engine.storms.state, records.Runs),
     )
 
 

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from engine.alerting import changes, incident
-from engine.detectors import groups, lockstep
+from engine.detectors import groups, lockstep, series, storms
 from engine.findings import Finding, Trigger
 from engine.progress import Memory, Window
 from engine.spend import Meter, Usage
@@ -54,6 +54,7 @@ def test_no_field_of_the_engine_is_left_out_of_its_record():
     pairs = [(state, record) for state, record in DETECTOR_RECORDS.values()]
     structs = [Usage, Meter, Trigger, Finding, Memory, Window, account.Account, changes.Trip, ledger.Route]
     structs += [incident.Alert, incident.Incident, groups.Fleet, lockstep.Lockstep, lockstep.Trail]
+    structs += [series.Series, storms.Runs]
     structs += [getattr(conversation, name) for name in ("Stretch", "Work", "Attribution", "Group", "Conversation")]
     pairs += [(struct, getattr(records, struct.__name__)) for struct in structs]
     for struct, record in pairs:

@@ -1,0 +1,58 @@
+"""What a young conversation has done, in brief, so that it can be compared with others."""
+
+from typing import Final
+from zlib import crc32
+
+from engine.state.scope import DetectorState
+from engine.steps import Delegation, ModelCall, Return, Step, ToolCall, UserTurn
+
+MAX_STEPS: Final = 128
+"""A longer conversation is no empty run, and costs this detector nothing more."""
+
+
+class FreshRun(DetectorState):
+    began: float = 0.0
+    agent: str = ""
+    prompt: int = 0
+    first_input: int = 0
+    last_input: int = 0
+    last_output: int = 0
+    words: bytes | None = None
+    """Of the final answer."""
+    calls: list[int] = []
+    """A digest of each call to a tool or an agent, with its arguments and its result where those are captured."""
+    unseen_results: int = 0
+    failure: int = 0
+    """A digest of the last call's error, if it failed."""
+    counted: tuple[int, int, int, float, float] | None = None
+    """Once compared: the keys of its series by task and by size, and the tokens, dollars and weight that they got."""
+
+    def names(self) -> int:
+        return 2 + len(self.calls) // 6
+
+    def add(self, step: Step) -> None:
+        if step.time < self.began or not self.began:
+            self.began = step.time
+        if type(step) is ModelCall:
+            if step.input_tokens:
+                if not self.first_input:
+                    self.first_input, self.agent = step.input_tokens, step.agent
+                self.last_input, self.last_output = step.input_tokens, step.output_tokens
+            self.words = b"" if step.announced else step.said
+        elif type(step) is ToolCall:
+            self._add_call(step.tool, step)
+        elif type(step) is UserTurn:
+            if self.prompt:
+                self.calls.append(step.text)
+            else:
+                self.prompt, self.agent = step.text, self.agent or step.agent
+        elif type(step) is Return or (type(step) is Delegation and step.call and not step.running):
+            self._add_call(step.target, step)
+
+    def _add_call(self, callee: str, step: ToolCall | Delegation | Return) -> None:
+        name, content = crc32(callee.encode(errors="replace")), step.content
+        outcome = name ^ content.result << 7 if content else name
+        self.calls.append(outcome ^ content.arguments if content else outcome)
+        self.failure = outcome if step.failed else 0
+        if not (content and content.result):
+            self.unseen_results += 1
