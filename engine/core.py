@@ -1,9 +1,11 @@
 """The engine: inputs go in, changes come out. The same inputs always give the same state."""
 
 from collections.abc import Sequence
+from copy import copy
 
 from engine.alerting.breaker import Breaker
 from engine.alerting.changes import Change, Trip
+from engine.alerting.incident import Alert
 from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
 from engine.detectors import DETECTORS
@@ -12,8 +14,8 @@ from engine.detectors.groups import GroupDetectors
 from engine.detectors.storms import Storms
 from engine.dispatch import Dispatcher, OnFault
 from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
-from engine.rules import RuleBook
-from engine.state.conversation import Conversation
+from engine.rules import RuleBook, Rules
+from engine.state.conversation import Conversation, Subject
 from engine.state.ledger import Ledger
 from engine.state.store import Store
 from engine.steps import DEFAULT_CONVERSATION
@@ -39,7 +41,7 @@ class Engine:
         self.store = store = Store(ledger)
         self._timers = store.timers
         trips: dict[str, Trip] = {}
-        incidents = Incidents(store, ledger, trips, lambda key: self.breaker.lift(key))
+        self._incidents = incidents = Incidents(store, ledger, trips, lambda key: self.breaker.lift(key))
         self._lifecycle = lifecycle = Lifecycle(
             incidents, store.timers, ledger, rules, trips, lambda *found: self.breaker.consider(*found)
         )
@@ -78,6 +80,8 @@ class Engine:
                     self.storms.on_step(step, conversation)
             except Exception as error:  # noqa: BLE001 - one step must not cost the others
                 self._on_fault("engine", error)
+            if conversation.incidents:
+                self._follow_recovery(conversation, now, rules)
             if breaker.trips or breaker.paused:
                 breaker.heard_from(conversation, step, now, rules)
             conversation.steps = count = conversation.steps + 1
@@ -103,7 +107,7 @@ class Engine:
             case Stop(id=str(id)):
                 (self._stop if input.stopped else self._resume)(id, input.service, now)
             case Configure():
-                self._configure(input.configuration)
+                self._reconfigure(input.configuration, now)
             case Finish():
                 self.apply(Steps(now, input.steps))
                 self._finish(now)
@@ -115,6 +119,23 @@ class Engine:
         self.ledger.limits = configuration.limits
         self.store.set_capacity(configuration.limits.conversation_memory_mb << 20)
 
+    def _reconfigure(self, configuration: Configuration, now: float) -> None:
+        old = copy(self._rules)
+        self._configure(configuration)
+        for subject in [subject for subject in self.store.subjects.values() if subject.level]:
+            self.store.edit(subject)
+            self._tell_detectors(self._lifecycle.reconsider(subject, old, now), subject, now)
+
+    def _follow_recovery(self, conversation: Conversation, now: float, rules: Rules) -> None:
+        self._incidents.note_progress(conversation)
+        if conversation.ended and conversation.level:
+            self._lifecycle.resolve_recovered(conversation, now, rules)
+
+    def _tell_detectors(self, resolved: list[Alert], subject: Subject, now: float) -> None:
+        if isinstance(subject, Conversation):
+            for alert in resolved:
+                self._dispatcher.resolved(alert.finding.key, subject, now, self._rules.of(subject.service))
+
     def _wake(self, now: float) -> bool:
         keys = self._timers.take_due(now, WORK_PER_TICK)
         for subject in filter(None, map(self.store.subjects.get, keys)):
@@ -122,9 +143,7 @@ class Engine:
             rules = self._rules.of(subject.service)
             if isinstance(subject, Conversation):
                 self._dispatcher.wake(subject, now, rules)
-            for alert in self._lifecycle.resolve_quiet(subject, now, rules):
-                if isinstance(subject, Conversation):
-                    self._dispatcher.resolved(alert.finding.key, subject, now, rules)
+            self._tell_detectors(self._lifecycle.resolve_quiet(subject, now, rules), subject, now)
         return bool(keys)
 
     def _finish(self, now: float) -> None:

@@ -18,7 +18,13 @@ class FailureClass(Struct, frozen=True):
     remedy: str
     rank: int = SYMPTOM
     covers: tuple[str, ...] = ()
-    """The classes whose alerts on its agents it explains. Those stay out of the report."""
+    """The classes whose alerts it explains. Those are evidence on it, and no alerts of their own."""
+    covers_in_sidecar: tuple[str, ...] | None = None
+    """For a class that the original sidecar has: which of the original's classes it covers on the sidecar's routes."""
+    same_trouble_as: str = ""
+    """A finding of either class continues an alert of the other."""
+    halts: bool = False
+    """The run stands still, though it wastes nothing, so progress afterwards is a recovery."""
     per_edge: bool = False
     """Each edge can have an alert of its own, so there may be very many."""
     counts_repeats: bool = False
@@ -28,6 +34,9 @@ class FailureClass(Struct, frozen=True):
     interaction_pattern: str = "one_directional"
 
 
+_SPENDING = ("token_velocity", "cost_velocity", "tool_chain", "context_cliff")
+_COUNTS = ("repetitive_delegation", "resource_exhaustion", *_SPENDING)
+
 _DECLARED = (
     FailureClass(
         "cyclic_delegation",
@@ -35,7 +44,8 @@ _DECLARED = (
         "Control keeps going round the same agents, and nothing new comes of it.",
         "Stop the run. Give one of the agents a rule for ending the exchange, or allow the loop by name.",
         rank=ROOT_CAUSE,
-        covers=("cyclic_delegation", "repetitive_delegation"),
+        covers=("cyclic_delegation", "redundant_work", "cascade_failure", *_COUNTS),
+        covers_in_sidecar=("cyclic_delegation", "repetitive_delegation"),
         counts_repeats=True,
         interaction_pattern="circular",
     ),
@@ -44,6 +54,8 @@ _DECLARED = (
         "Repeated delegation",
         "One agent turns to another far more often than is usual.",
         "Check whether the caller ignores or cannot parse the answers that it gets.",
+        covers=("resource_exhaustion", *_SPENDING),
+        covers_in_sidecar=(),
         per_edge=True,
         counts_repeats=True,
     ),
@@ -52,6 +64,8 @@ _DECLARED = (
         "Delegation rate",
         "Delegations come faster than the limit, on one edge or in the whole conversation.",
         "Look for a retry without a pause, or raise the limit if the rate is meant.",
+        covers=_SPENDING,
+        covers_in_sidecar=(),
         per_edge=True,
         interaction_pattern="throttled",
     ),
@@ -66,12 +80,14 @@ _DECLARED = (
         "Runaway spend",
         "Money is being spent faster than the threshold, or much of it has gone without evidence of progress.",
         "See which agent and model spend it, and stop the run if it is getting nowhere.",
+        covers=_SPENDING,
     ),
     FailureClass(
         "tool_chain",
         "Long tool chain",
         "Tool calls go on and on without a word from the user.",
         "Check the latest calls in the trace. With content capture on, work can be told from a loop.",
+        covers=_SPENDING,
     ),
     FailureClass(
         "redundant_work",
@@ -79,6 +95,8 @@ _DECLARED = (
         "The same calls, or a sequence of them, come again and bring nothing new.",
         "Stop the run. If the agent is waiting for something, make it wait inside the tool.",
         rank=CAUSE,
+        covers=_COUNTS,
+        same_trouble_as="cascade_failure",
         counts_repeats=True,
     ),
     FailureClass(
@@ -87,6 +105,8 @@ _DECLARED = (
         "Calls keep failing, or the same error keeps coming back whatever the agent tries.",
         "Fix what the tool depends on: the agent will not get round it.",
         rank=CAUSE,
+        covers=_COUNTS,
+        same_trouble_as="redundant_work",
         counts_repeats=True,
     ),
     FailureClass(
@@ -95,6 +115,7 @@ _DECLARED = (
         "Calls to subagents pile up, in depth or in breadth, and bring no answer.",
         "Stop the run, and limit how deep or wide agents may delegate.",
         rank=CAUSE,
+        covers=_COUNTS,
     ),
     FailureClass(
         "conversation_storm",
@@ -107,7 +128,8 @@ _DECLARED = (
         "agent_stall",
         "Stalled agent",
         "A model asked for a tool, and nothing has been heard from the run since.",
-        "Check whether the tool hangs, waits for approval, or its process has died.",
+        "Check whether the tool hangs or awaits approval. If the run has ended, its last telemetry was lost.",
+        halts=True,
     ),
     FailureClass(
         "context_cliff",

@@ -15,7 +15,7 @@ SEVERITY_NAMES: Final = {NOTICE: "NOTICE", WARNING: "WARNING", CRITICAL: "CRITIC
 MAX_AGENTS_IN_SUMMARY = 12
 
 Key = tuple[str, ...]
-"""An alert's identity within its conversation: the failure class, then the names that it concerns."""
+"""An alert's identity within its conversation: the class in which it first fired, then the names that it concerns."""
 
 
 class Trigger(Struct, frozen=True, gc=False):
@@ -30,7 +30,9 @@ class Trigger(Struct, frozen=True, gc=False):
     outlasts_progress: bool = False
     """Its count goes on until the user speaks, so a finding after progress is still the same trouble."""
     advice: str = ""
-    """What to do in this case, where the remedy of its class does not fit."""
+    """What to do in this case, where the remedy of its class does not fit. It holds no text from outside."""
+    thresholds: tuple[str, ...] = ()
+    """The setting that its count warns at, and then that at which it is critical, unless that is a multiple."""
 
 
 class Finding(Struct, gc=False):
@@ -54,6 +56,8 @@ class Finding(Struct, gc=False):
     """Short finished sentences that a person can check, the strongest first."""
     score: float = 0.0
     """How sure the judge is that the agent is stuck. Zero where a count decides."""
+    enforced: bool = False
+    """The user asked for this alert whatever else is known, so no other covers it."""
 
     @property
     def failure_class(self) -> FailureClass:

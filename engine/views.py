@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from engine.alerting.breaker import Breaker, Verdict
 from engine.alerting.changes import AlertState, Change, ChangeKind, Trip, states_of
-from engine.alerting.incident import Alert, Incident, importance
+from engine.alerting.incident import Alert, Incident, Outcome, importance
 from engine.rules import RuleBook, Rules
 from engine.spend import SpendCurve, Usage, usd_per_minute
 from engine.state.conversation import Conversation, Group, Subject
@@ -27,6 +27,7 @@ __all__ = [
     "ConversationView",
     "IncidentHead",
     "IncidentView",
+    "Outcome",
     "StopView",
     "Trip",
     "Verdict",
@@ -101,6 +102,7 @@ class IncidentView(Struct, frozen=True, gc=False):
     usd_after_alert: float
     last_progress: float
     members: tuple[str, ...]
+    outcome: Outcome | None
 
 
 class Views:
@@ -202,6 +204,7 @@ class Views:
             usd - incident.spent_before[1] if alerts else 0.0,
             alerts[0].last_progress if alerts else subject.stretch.began,
             tuple(subject.members) if isinstance(subject, Group) else (),
+            incident.outcome,
         )
 
     def _head(self, incident: Incident) -> IncidentHead:

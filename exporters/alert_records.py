@@ -39,9 +39,12 @@ def records_of(change: Change, window_size: float) -> list[Record]:
     data |= {"pattern": _pattern(finding), "fingerprint": _fingerprint(finding), "failure_class": failure_class}
     if change.kind == "resolved":
         duration = round(change.time - alert.fired, 1)
-        return [("INFO", "alert_resolved", data | {"total_rotations": count, "duration_seconds": duration})]
+        data |= {"total_rotations": count, "duration_seconds": duration, "outcome": change.state.outcome}
+        return [("INFO", "alert_resolved", data)]
     severity = SEVERITY_NAMES[alert.level]
     data |= {"severity": severity, "summary": finding.summary(), "trigger": finding.trigger.name}
+    if evidence := (*finding.evidence, *change.state.covers):
+        data["evidence"] = evidence
     if alert.regression and change.kind == "fired":
         data["regression"] = True
     if failure_class in ("repetitive_delegation", "resource_exhaustion") and finding.key[1:]:
@@ -85,7 +88,8 @@ def _alert_line(change: Change, state: AlertState) -> str:
         return f"🛑 PREVENTED {finding.trigger.failure_class}: {what}"
     if change.kind == "resolved":
         names = ", ".join(_fingerprint(finding))
-        return f"✓ RESOLVED {pattern}: [{names}] after {change.time - alert.fired:.1f}s"
+        how = f", {state.outcome}" if state.outcome in ("recovered", "allowed") else ""
+        return f"✓ RESOLVED {pattern}: [{names}] after {change.time - alert.fired:.1f}s{how}"
     if pattern == "cycle":
         what = f"[{path} -> {finding.agents[0]}] {count} rotations"
     elif pattern == "edge_anomaly":
@@ -98,6 +102,7 @@ def _alert_line(change: Change, state: AlertState) -> str:
         what = finding.summary()
     if state.wasted_usd:
         what += f", {dollars(state.wasted_usd)} since the last progress"
+    what = "; ".join((what, *finding.evidence))
     return f"{'⚠ WARNING' if alert.level == WARNING else '🚨 CRITICAL'} {pattern}: {what}"
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import SEVERITY_NAMES, Finding, ring_edges
-from engine.views import AlertState
+from engine.views import AlertState, Outcome
 
 SCHEMA_VERSION = "0.1.0"
 SPAWN_PREFIXES = ("Agent_spawn:", "Task_spawn:")
@@ -57,12 +57,15 @@ class Evidence(Struct, omit_defaults=True, gc=False):
     trigger: str
     usd_per_minute: float
     tokens_in_window: int
+    signs: tuple[str, ...] = ()
+    """What the verdict rests on, in sentences."""
+    score: float = 0.0
     repeating_steps: tuple[str, ...] = ()
     conversations: tuple[str, ...] = ()
     """Of an incident that spans conversations."""
     breadcrumbs: dict[str, object] = {}
     """The latest /ingest metadata, by edge."""
-    covers: list[str] = []
+    covers: tuple[str, ...] = ()
     """Summaries of the alerts that this one explains."""
     covered_by: str = ""
     unpriced: bool = False
@@ -87,6 +90,9 @@ class Entry(Struct, omit_defaults=True, gc=False):
     trace_id: str | None
     span_id: str | None
     active: bool
+    outcome: Outcome | None
+    """Of its incident."""
+    advice: str
     evidence: Evidence
     wasted_tokens: int
     wasted_usd: float | None
@@ -98,7 +104,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
 
 
 def fingerprint(finding: Finding) -> str:
-    failure_class, *names = finding.key
+    failure_class, names = finding.trigger.failure_class, list(finding.key[1:])
     if failure_class == "cyclic_delegation":
         names = sorted(finding.agents)
     text = f'"{failure_class}":{json.dumps(names, ensure_ascii=False)}'
@@ -134,10 +140,15 @@ def entry_of(state: AlertState, session_id: str) -> Entry:
         trace_id=alert.trace or None,
         span_id=alert.span or None,
         active=bool(alert.level),
+        outcome=state.outcome,
+        advice=finding.advice,
         evidence=Evidence(
             trigger=finding.trigger.name,
             usd_per_minute=round(state.usd_per_minute, 6),
             tokens_in_window=state.tokens_in_window,
+            signs=finding.evidence,
+            score=round(finding.score, 3),
+            covers=state.covers,
             repeating_steps=finding.tools or (finding.agents if finding.edge_counts else ()),
             conversations=state.conversations,
             covered_by=fingerprint(state.covered_by) if state.covered_by else "",

@@ -25,7 +25,6 @@ from exporters.summary_types import (
 
 MAX_CONVERSATIONS = 200
 MAX_NOTICES = 200
-MAX_COVERED = 20
 BRIEF_INCIDENTS_OF_A_KIND = 20
 
 
@@ -136,8 +135,6 @@ class _Summarizer:
                     entry.evidence.breadcrumbs[f"{source}->{target}"] = _parsed(route.breadcrumbs)
             if not entry.evidence.covered_by:
                 entries.setdefault(entry.coordination_fingerprint, entry)
-            elif (cause := entries.get(entry.evidence.covered_by)) and len(cause.evidence.covers) < MAX_COVERED:
-                cause.evidence.covers.append(entry.summary)
         self._alerts += reversed(entries.values())
         row = self._row(conversation)
         return Incident(
@@ -155,6 +152,7 @@ class _Summarizer:
             last_progress=incident.last_progress or None,
             spend_curve=self._views.spend_curve(head),
             stuck=incident.stuck,
+            outcome=incident.outcome,
         )
 
     def _row(self, conversation: ConversationView) -> ConversationRow:

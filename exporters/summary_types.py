@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from engine.spend import SpendCurve
+from engine.views import Outcome
 from exporters.entries import Entry
 
 StopState = Literal["stop_requested", "stopped"]
@@ -98,6 +99,8 @@ class Incident(Struct, gc=False):
     spend_curve: SpendCurve
     stuck: bool = False
     """An alert says that the run gets nowhere. A budget or a ceiling does not."""
+    outcome: Outcome | None = None
+    """Null while it is active and nothing has changed."""
 
 
 class Velocity(Struct, gc=False):

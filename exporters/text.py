@@ -1,8 +1,15 @@
-"""Keeps names from outside inert where they are shown."""
+"""Words that every output shares. Names from outside are kept inert where they are shown."""
 
 import re
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+OUTCOMES = {
+    "recovered": "The run recovered: it made progress again.",
+    "stopped": "The run was stopped.",
+    "allowed": "The settings were changed, and now allow it.",
+    "quiet": "It went quiet, with no sign that it recovered.",
+}
 
 
 def printable(text: str) -> str:

@@ -83,7 +83,9 @@ class Breaker:
         if alert:
             alert.prevented, trip.alert = True, alert.finding.key
             trip.through = subject.stop_through if alert.finding.tangle else ""
+            self._lifecycle.reveal(subject, alert, now, rules)
         self.trips[subject.key] = trip
+        subject.incidents[-1].stopped = True
         self._index(subject)
         for id in subject.members if isinstance(subject, Group) else ():
             if member := self._store.conversation(id, subject.service):

@@ -5,12 +5,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from engine.alerting.covering import Covers
-from engine.alerting.incident import Alert, Incident
+from engine.alerting.covering import Covers, covers
+from engine.alerting.incident import Alert, Incident, Outcome
 from engine.findings import Finding, Key
 from engine.rules import Rules
 from engine.spend import usd_per_minute
 from engine.state.conversation import Group, Subject
+
+MAX_COVERED = 20
 
 ChangeKind = Literal["fired", "escalated", "repeated", "resolved", "tripped", "resumed", "stop_ignored"]
 
@@ -49,6 +51,10 @@ class AlertState(Struct, frozen=True):
     """The alert that explains this one, which then stays out of the report."""
     conversations: tuple[str, ...]
     """Of an incident that spans conversations: the latest of them."""
+    covers: tuple[str, ...] = ()
+    """The summaries of the alerts that are evidence on this one."""
+    outcome: Outcome | None = None
+    """Of its incident."""
 
 
 class Change(Struct, frozen=True):
@@ -73,9 +79,18 @@ def states_of(
     """Without an incident, they are notices."""
     tokens, usd = subject.velocity(now, rules.velocity_window)
     members = tuple(subject.members) if isinstance(subject, Group) else ()
-    covers = Covers(incident.alerts.values() if incident else ())
+    among = Covers(incident.alerts if incident else {})
+    causes = [among.cause_of(alert) for alert in alerts]
+    covered: dict[Key, list[Alert]] = {}
+    if incident and len(alerts) < len(incident.alerts):
+        for alert in alerts:
+            covered[alert.finding.key] = [each for each in among.explained_by(alert) if covers(alert, each)]
+    else:
+        for alert, cause in zip(alerts, causes, strict=True):
+            if cause:
+                covered.setdefault(cause.finding.key, []).append(alert)
     states = []
-    for alert in alerts:
+    for alert, cause in zip(alerts, causes, strict=True):
         if incident:
             spent = incident.spent_by(alert)
         else:
@@ -91,8 +106,10 @@ def states_of(
                 usd_per_minute(usd, rules.velocity_window),
                 tokens,
                 subject.content_seen,
-                covers.cause_of(alert),
+                cause.finding if cause else None,
                 members,
+                tuple([each.finding.summary() for each in covered.get(alert.finding.key, ())[:MAX_COVERED]]),
+                incident.outcome if incident else None,
             )
         )
     return states

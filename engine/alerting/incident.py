@@ -1,5 +1,7 @@
 """An incident: the alerts of one spell of trouble in one conversation or group, and what that has wasted."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from engine.failure_classes import ROOT_CAUSE
@@ -11,6 +13,8 @@ WORST_ALERTS = 10
 
 Spent = tuple[int, float]
 """Tokens and dollars."""
+Outcome = Literal["recovered", "stopped", "allowed", "quiet"]
+"""How an incident came out. It was `allowed` if changed settings resolved the last of its alerts."""
 
 
 class Alert(Struct, gc=False):
@@ -36,6 +40,12 @@ class Alert(Struct, gc=False):
     last_progress: float = 0.0
     spent: Spent = (0, 0.0)
     """In its stretch. For the stretch of the incident's latest finding, the incident has the newer figure."""
+    cause: Key | None = None
+    """The open alert that explained it when it last changed."""
+    withheld: bool = False
+    """It has been covered ever since it fired, so nobody was told of it."""
+    in_doubt: bool = False
+    """The settings have changed since its latest finding, so the next one sets its level afresh."""
 
 
 class Incident(Struct, gc=False):
@@ -62,6 +72,12 @@ class Incident(Struct, gc=False):
     """In all such stretches together. The ledger's waste is the sum of these."""
     ended: tuple[float, int, float] | None = None
     """Once a resume or the next incident has ended it: the subject's event time, tokens and dollars then."""
+    halted_in: int = -1
+    """The latest stretch in which a finding said that the run is stuck or stands still."""
+    progressed_in: int = -1
+    """The latest stretch that began with progress, until it was ended."""
+    stopped: bool = False
+    allowed: bool = False
 
     @property
     def id(self) -> str:
@@ -70,6 +86,17 @@ class Incident(Struct, gc=False):
     @property
     def severity(self) -> int:
         return max((alert.severity for alert in self.alerts.values()), default=0)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None while it is open and nothing has changed. A recovery shows before its alerts have gone quiet."""
+        if self.stopped:
+            return "stopped"
+        if self.allowed and not self.level:
+            return "allowed"
+        if self.progressed_in > self.halted_in >= 0:
+            return "recovered"
+        return None if self.level else "quiet"
 
     def is_wasting(self, stretch: int) -> bool:
         return self.stuck_alert_open and self.stuck_in == stretch
@@ -91,7 +118,7 @@ class Incident(Struct, gc=False):
         return dropped
 
 
-def importance(alert: Alert) -> tuple[bool, bool, int, int]:
+def importance(alert: Alert) -> tuple[bool, bool, bool, int, int, bool]:
     """Puts causes before symptoms: a cycle or a repeat explains the rates that it drives up."""
     rank = alert.finding.failure_class.rank
-    return alert.prevented, rank == ROOT_CAUSE, alert.severity, rank
+    return alert.prevented, not alert.withheld, rank == ROOT_CAUSE, alert.severity, rank, alert.finding.trigger.stuck

@@ -54,7 +54,7 @@ class Incidents:
         tokens, usd = max((stretch.tokens, stretch.usd), incident.spent_before)
         incident.ended = incident.ended or (stretch.began, tokens, usd)
 
-    def follow(self, incident: Incident, subject: Subject, *, stuck: bool) -> None:
+    def follow(self, incident: Incident, subject: Subject, finding: Finding) -> None:
         """The incident has had a finding in the subject's present stretch."""
         number, usage = subject.stretch.number, subject.account.usage
         if incident.stretch < 0:
@@ -64,12 +64,21 @@ class Incidents:
                 if alert.stretch == incident.stretch:
                     alert.spent = incident.spent
             incident.turn, incident.stretch = subject.turn.number, number
-        if stuck:
+        if finding.trigger.stuck or finding.failure_class.halts:
+            incident.halted_in = number
+        if finding.trigger.stuck:
             incident.stuck_alert_open = True
             if incident.stuck_in != number:
                 # None of this stretch has been booked as waste yet.
                 incident.stuck_in, incident.spent = number, (0, 0.0)
         self._book(incident, subject)
+
+    def note_progress(self, subject: Subject) -> None:
+        """The subject may be in a new stretch."""
+        incident, stretch, turn = subject.incidents[-1], subject.stretch, subject.turn
+        # A user's turn begins a stretch too. One that takes over a graph began with the progress of only some agents.
+        if stretch.began > turn.began and stretch.graph is None and not incident.ended:
+            incident.progressed_in = stretch.number
 
     def charge(self, subject: Subject) -> None:
         """The subject has spent more."""

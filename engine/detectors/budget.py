@@ -13,9 +13,22 @@ SECONDS_PER_DAY = 86_400
 
 
 def _triggers(scope: str, subject: str) -> tuple[Trigger, Trigger]:
+    budget = "budget" if scope == "conversation" else f"{scope}_budget"
     return (
-        Trigger("budget_exceeded", f"{scope}_usd", subject + " spent ${count} (budget ${limit})", stuck=False),
-        Trigger("budget_exceeded", f"{scope}_tokens", subject + " used {count} tokens (budget {limit})", stuck=False),
+        Trigger(
+            "budget_exceeded",
+            f"{scope}_usd",
+            subject + " spent ${count} (budget ${limit})",
+            stuck=False,
+            thresholds=(f"{budget}_usd",),
+        ),
+        Trigger(
+            "budget_exceeded",
+            f"{scope}_tokens",
+            subject + " used {count} tokens (budget {limit})",
+            stuck=False,
+            thresholds=(f"{budget}_tokens",),
+        ),
     )
 
 

@@ -17,8 +17,15 @@ from engine.state.conversation import Conversation
 from engine.state.graph import Edge, Graph
 from engine.state.scope import DetectorState, Ends
 
-CYCLE = Trigger("cyclic_delegation", "cycle", "Cyclic delegation detected: {ring} ({count} rotations)")
-FIRST_LAP = Trigger("cyclic_delegation", "first_lap", "Control came back round: {ring}")
+CYCLE = Trigger(
+    "cyclic_delegation",
+    "cycle",
+    "Cyclic delegation detected: {ring} ({count} rotations)",
+    thresholds=("warning_threshold", "critical_threshold"),
+)
+FIRST_LAP = Trigger(
+    "cyclic_delegation", "first_lap", "Control came back round: {ring}", advice="Nothing yet: one lap is no loop."
+)
 
 FIRST_LAP_EDGES = 200
 """A larger graph gives no notice of its first lap."""

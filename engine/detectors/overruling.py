@@ -5,8 +5,22 @@ from engine.findings import NOTICE, WARNING, Finding, Trigger
 from engine.rules import Rules
 from engine.state.conversation import Conversation, Stretch
 
-CEILING = Trigger("cyclic_delegation", "ceiling", "{ring} has gone round {count} times since the user spoke", False)
-THIN = Trigger("cyclic_delegation", "thin_progress", "{ring} has gone round {count} times with little progress", False)
+CEILING = Trigger(
+    "cyclic_delegation",
+    "ceiling",
+    "{ring} has gone round {count} times since the user spoke",
+    stuck=False,
+    advice="The agents are making progress. Check that the exchange has an end, or allow the loop by name.",
+    thresholds=("ceiling_laps",),
+)
+THIN = Trigger(
+    "cyclic_delegation",
+    "thin_progress",
+    "{ring} has gone round {count} times with little progress",
+    stuck=False,
+    advice="Most laps bring nothing new. Limit the rounds, or have the agents say what is still missing.",
+    thresholds=("critical_threshold",),
+)
 
 LAPS_PER_PROGRESS = 3
 

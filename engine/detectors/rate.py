@@ -15,9 +15,14 @@ ON_EDGE = Trigger(
     "resource_exhaustion",
     "rate_limit_exceeded",
     "Per-edge rate limit exceeded: {path} at {count} events/window (limit {limit})",
+    thresholds=("per_edge_limit",),
 )
 OVERALL = Trigger(
-    "resource_exhaustion", "global_rate_exceeded", "Global rate limit exceeded: {count} events/window (limit {limit})"
+    "resource_exhaustion",
+    "global_rate_exceeded",
+    "Global rate limit exceeded: {count} events/window (limit {limit})",
+    advice="Look for a fan-out without a bound. If unrelated runs share this conversation, give each an id of its own.",
+    thresholds=("global_limit",),
 )
 
 

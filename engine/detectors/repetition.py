@@ -7,8 +7,15 @@ from engine.state.conversation import Conversation
 from engine.state.graph import Edge, Graph
 
 _SUMMARY = "Repetitive delegation detected: {path} ({count} events)"
-HEAVY = Trigger("repetitive_delegation", "hard_limit", _SUMMARY)
-OUTLIER = Trigger("repetitive_delegation", "z_score", _SUMMARY)
+_THRESHOLDS = ("warning_threshold", "critical_threshold")
+HEAVY = Trigger("repetitive_delegation", "hard_limit", _SUMMARY, thresholds=_THRESHOLDS)
+OUTLIER = Trigger(
+    "repetitive_delegation",
+    "z_score",
+    _SUMMARY,
+    advice="This edge is far busier than the others. If it is meant to be, raise z_score_threshold.",
+    thresholds=_THRESHOLDS,
+)
 
 WEIGHT_LIMIT = 10.0
 LEAST_EDGES, LEAST_DELEGATIONS = 10, 20

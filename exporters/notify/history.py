@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from engine.failure_classes import FAILURE_CLASSES
 from engine.views import Trip
 from exporters.notify.situation import Cause, Situation
 
@@ -85,7 +86,8 @@ class History:
         if situation.level:
             return Announcement(kind, situation, situation.causes)
         # Of all that ever fired in the conversation, only what was announced is being closed.
-        latest = {cause.failure_class: cause for cause in situation.causes}
+        latest = {FAILURE_CLASSES[cause.failure_class].same_trouble_as: cause for cause in situation.causes}
+        latest |= {cause.failure_class: cause for cause in situation.causes}
         announced = told.causes if told.level or kind != "tripped" else ()
         return Announcement(kind, situation, tuple(latest.get(cause.failure_class, cause) for cause in announced))
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, convert
 
-from engine.views import Trip, Views
+from engine.views import AlertState, Outcome, Trip, Views
 
 EVERYTHING = ""
 """The id under which a pause of all conversations goes."""
@@ -12,6 +12,10 @@ class Cause(Struct, frozen=True, gc=False):
     failure_class: str
     severity: int
     summary: str
+    advice: str = ""
+    evidence: tuple[str, ...] = ()
+    """What the verdict rests on, and then the alerts that it covers."""
+    score: float = 0.0
 
 
 class Stop(Struct, frozen=True, gc=False):
@@ -45,6 +49,7 @@ class Situation(Struct, frozen=True, gc=False):
     """Its number among the conversation's."""
     shown_id: str = ""
     """The conversation's id, where its key is another."""
+    outcome: Outcome | None = None
 
     def replaces(self, earlier: "Situation") -> bool:
         """Whether nothing goes untold if only this one is sent."""
@@ -65,10 +70,10 @@ def situation_of(views: Views, id: str, now: float) -> Situation | None:
     conversation, level = incident.conversation, incident.head.level
     states = [state for state in incident.alerts if bool(state.alert.level) == bool(level)]
     causes: dict[str, Cause] = {}
-    for alert in (state.alert for state in states):
-        failure_class = alert.finding.trigger.failure_class
+    for state in [state for state in states if not state.covered_by] or states:
+        failure_class = state.alert.finding.trigger.failure_class
         if failure_class not in causes:
-            causes[failure_class] = Cause(failure_class, alert.level or alert.severity, alert.finding.summary())
+            causes[failure_class] = _cause_of(state)
     stuck = any(state.alert.finding.trigger.stuck for state in states)
     return Situation(
         id,
@@ -87,7 +92,14 @@ def situation_of(views: Views, id: str, now: float) -> Situation | None:
         incident.members,
         incident.head.number,
         conversation.id if conversation.id != id else "",
+        incident.outcome,
     )
+
+
+def _cause_of(state: AlertState) -> Cause:
+    finding, severity = state.alert.finding, state.alert.level or state.alert.severity
+    evidence = (*finding.evidence, *state.covers)
+    return Cause(finding.trigger.failure_class, severity, finding.summary(), finding.advice, evidence, finding.score)
 
 
 def _stop_of(trip: Trip | None) -> Stop | None:

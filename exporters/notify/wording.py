@@ -9,10 +9,11 @@ from msgspec import Struct
 from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import CRITICAL, SEVERITY_NAMES
 from exporters.notify.history import Announcement, AnnouncementKind
-from exporters.notify.situation import EVERYTHING, Situation
-from exporters.text import dollars, printable
+from exporters.notify.situation import EVERYTHING, Cause, Situation
+from exporters.text import OUTCOMES, dollars, printable
 
 MAX_OTHER_CAUSES = 2
+MAX_EVIDENCE = 4
 SEVERITIES = ("info", "warning", "critical")
 
 _COUNTED: dict[AnnouncementKind, str] = {
@@ -79,15 +80,15 @@ def _part(announcement: Announcement, trace_url: str) -> Part:
     explanation = FAILURE_CLASSES[causes[0].failure_class] if causes else None
     subject = explanation.title if explanation else "All conversations" if situation.id == EVERYTHING else "One run"
     level = SEVERITY_NAMES.get(situation.level, "")
-    remedy = explanation.remedy if explanation else ""
+    remedy = causes[0].advice or explanation.remedy if explanation else ""
     how = "by hand" if trip and trip.by_hand else "automatically"
-    quiet = "The stop stays in force until it is resumed." if trip else "It has ended, moved on or gone quiet."
+    ending = "The stop stays in force until it is resumed." if trip else OUTCOMES[situation.outcome or "quiet"]
     heading, advice = {
         "firing": (level, remedy),
         "escalated": (f"NOW {level}", remedy),
         "tripped": ("STOP REQUESTED", f"The breaker was tripped {how}. You will hear again if the spending goes on."),
         "stop_ignored": ("STOP IGNORED", "The stop has not reached the agent. End its process another way."),
-        "resolved": ("RESOLVED", quiet),
+        "resolved": ("RECOVERED" if situation.outcome == "recovered" else "RESOLVED", ending),
         "resumed": ("RESUMED", "The stop was lifted."),
     }[announcement.kind]
     facts = [cause.summary for cause in causes[:1]]
@@ -95,6 +96,8 @@ def _part(announcement: Announcement, trace_url: str) -> Part:
         facts += [_place(situation), _spend(situation)]
     if trip and announcement.kind == "stop_ignored":
         facts.append(f"Since the stop: {_amount(trip.tokens_after, trip.usd_after, situation)}")
+    if causes and situation.level:
+        facts += [f"Evidence: {sign}" for sign in causes[0].evidence[:MAX_EVIDENCE]]
     facts += [f"Also: {cause.summary}" for cause in causes[1 : 1 + MAX_OTHER_CAUSES]]
     link = ""
     if situation.trace and trace_url:
@@ -127,6 +130,16 @@ def _amount(tokens: int, usd: float, situation: Situation) -> str:
     return f"{'at least ' if situation.unpriced else ''}{dollars(usd)} ({tokens:,} tokens)"
 
 
+def _cause_details(cause: Cause) -> dict[str, object]:
+    return {
+        "failure_class": cause.failure_class,
+        "summary": cause.summary,
+        "evidence": cause.evidence,
+        "score": round(cause.score, 3) or None,
+        "advice": cause.advice or FAILURE_CLASSES[cause.failure_class].remedy,
+    }
+
+
 def _details(announcement: Announcement, part: Part) -> dict[str, object]:
     situation, causes = announcement.situation, announcement.causes
     unknown = situation.unpriced and not situation.usd
@@ -135,7 +148,8 @@ def _details(announcement: Announcement, part: Part) -> dict[str, object]:
         "severity": _severity(announcement),
         "timestamp": situation.time,
         "failure_class": causes[0].failure_class if causes else "manual_stop",
-        "causes": [{"failure_class": cause.failure_class, "summary": cause.summary} for cause in causes],
+        "causes": [_cause_details(cause) for cause in causes],
+        "outcome": situation.outcome,
         "conversation_id": situation.shown_id or situation.id or None,
         "conversations": situation.conversations,
         "service": situation.service or None,

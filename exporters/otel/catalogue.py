@@ -61,7 +61,7 @@ EVENTS: dict[ChangeKind, EventType] = {
     "fired": EventType("loopsight.alert.fired", "An alert opened, or came back after it had resolved", span=True),
     "escalated": EventType("loopsight.alert.escalated", "A warning became critical", span=True),
     "repeated": EventType("loopsight.alert.repeated", "A critical alert's count has doubled"),
-    "resolved": EventType("loopsight.alert.resolved", "An alert went quiet, or its conversation was resumed"),
+    "resolved": EventType("loopsight.alert.resolved", "An alert is over, or its conversation was resumed"),
     "tripped": EventType("loopsight.breaker.tripped", "A conversation was stopped, or all were paused", span=True),
     "resumed": EventType("loopsight.breaker.resumed", "A stop or a pause was lifted"),
     "stop_ignored": EventType("loopsight.breaker.stop_ignored", "A stopped run is still calling models"),
@@ -82,13 +82,19 @@ RECORD_UID = _attribute("log.record.uid", "The same on every delivery of one eve
 CONVERSATION = _attribute("loopsight.conversation.id", "The id to stop or resume. Absent when all are paused")
 APP_SERVICE = _attribute("loopsight.service", "The service that runs the agents")
 INCIDENT_SEVERITY = _attribute("loopsight.incident.severity", "Of the conversation's worst open alert, or `none`")
+OUTCOME = _attribute("loopsight.incident.outcome", "`recovered`, `stopped`, `allowed` or `quiet`, once that is known")
 ALERT_ID = _attribute("loopsight.alert.id", "The `event_id` in report.json, the same from firing to resolving")
 ALERT_CLASS = _attribute("loopsight.alert.failure_class", "Such as `cyclic_delegation`")
 ALERT_SEVERITY = _attribute("loopsight.alert.severity", "`warning` or `critical`")
 SUMMARY = _attribute("loopsight.alert.summary", "The cause in one line")
+EVIDENCE = _attribute(
+    "loopsight.alert.evidence", "Sentences: what the verdict rests on, then the alerts that it covers"
+)
+SCORE = _attribute("loopsight.alert.score", "The judge's score. Absent where a count decides")
+ADVICE = _attribute("loopsight.alert.advice", "What to do")
 FINGERPRINT = _attribute("loopsight.alert.fingerprint", "The same for the same failure in any conversation")
-COVERED = _attribute("loopsight.alert.covered", "True when a cycle explains this alert. Page on the cycle instead")
-COVERED_BY = _attribute("loopsight.alert.covered_by", "That cycle's fingerprint")
+COVERED = _attribute("loopsight.alert.covered", "True when another alert explains this one. Page on that instead")
+COVERED_BY = _attribute("loopsight.alert.covered_by", "That alert's fingerprint")
 AGENTS = _attribute("loopsight.alert.agents", "The first agents involved, in the order in which control moves")
 COUNT = _attribute("loopsight.alert.count", "The laps, calls, tokens or dollars that were measured")
 WASTED_TOKENS = _attribute("loopsight.alert.wasted_tokens", "Tokens since the last progress")

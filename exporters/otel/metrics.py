@@ -100,7 +100,7 @@ class Metrics:
             if head.level and (incident := views.incident(head, self._now)):
                 self._add(c.INCIDENTS_ACTIVE, (head.service, SEVERITY_NAMES[head.level].lower()), 1)
                 for state in incident.alerts:
-                    if level := state.alert.level:
+                    if (level := state.alert.level) and not state.alert.withheld:
                         labels = _alert_labels(state.alert.finding.trigger.failure_class, level, bool(state.covered_by))
                         self._add(c.ALERTS_ACTIVE, (head.service, *labels), 1)
         watched = 0

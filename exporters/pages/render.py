@@ -13,7 +13,7 @@ from engine.steps import ALL_CONVERSATIONS, DEFAULT_CONVERSATION
 from exporters.pages import formats
 from exporters.pages.view import Caps, View
 from exporters.summary_types import Summary
-from exporters.text import dollars, printable
+from exporters.text import OUTCOMES, dollars, printable
 
 MAX_BYTES = 1_900_000
 REPORT_CAPS = Caps(cards=50, rows=500, json_characters=300_000)
@@ -85,7 +85,10 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        classes=FAILURE_CLASSES, ALL_CONVERSATIONS=ALL_CONVERSATIONS, DEFAULT_CONVERSATION=DEFAULT_CONVERSATION
+        classes=FAILURE_CLASSES,
+        outcomes=OUTCOMES,
+        ALL_CONVERSATIONS=ALL_CONVERSATIONS,
+        DEFAULT_CONVERSATION=DEFAULT_CONVERSATION,
     )
     for function in (
         dollars,

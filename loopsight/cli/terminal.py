@@ -9,11 +9,12 @@ from engine.failure_classes import FAILURE_CLASSES
 from exporters.entries import Entry
 from exporters.pages.formats import counted
 from exporters.summary_types import Incident, Summary
-from exporters.text import dollars, printable
+from exporters.text import OUTCOMES, dollars, printable
 
 MAX_ROWS = 10
 MAX_INCIDENTS = 20
 MAX_ENTRIES = 6
+MAX_EVIDENCE = 6
 PROGRESS_SECONDS = {True: 0.5, False: 10.0}
 """By whether standard error is a terminal."""
 _STYLES = {"CRITICAL": "bold red", "WARNING": "bold yellow"}
@@ -115,6 +116,8 @@ def _incident(incident: Incident, entries: list[Entry]) -> Iterator[Line]:
     yield [(severity, _STYLES[severity]), (f" {explanation.title}", "bold"), (f"  {where.service} {where.id}", "dim")]
     for entry in entries[:MAX_ENTRIES]:
         yield [(f"  {entry.failure_class}: ", "cyan"), (entry.summary, "")]
+        for sign in (*entry.evidence.signs, *entry.evidence.covers)[:MAX_EVIDENCE]:
+            yield [(f"    - {sign}", "")]
     if len(entries) > MAX_ENTRIES:
         yield [(f"  and {len(entries) - MAX_ENTRIES:,} more alerts", "dim")]
     if incident.wasted_tokens:
@@ -123,4 +126,7 @@ def _incident(incident: Incident, entries: list[Entry]) -> Iterator[Line]:
         yield [(f"  Since the last progress: {waste}. After the first alert: {after}.", "")]
     if cause.trace_id:
         yield [(f"  Trace {cause.trace_id}", "dim")]
-    yield [(f"  {explanation.remedy}", "dim")]
+    if incident.outcome:
+        yield [(f"  {OUTCOMES[incident.outcome]}", "green" if incident.outcome == "recovered" else "")]
+    if incident.outcome not in ("recovered", "allowed"):
+        yield [(f"  {cause.advice}", "dim")]

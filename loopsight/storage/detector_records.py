@@ -10,6 +10,11 @@ from loopsight.storage.records import Ends, Key, Record
 class Awaited(Record):
     agent: str = ""
     tools: tuple[str, ...] = ()
+    since: float = 0.0
+
+
+class SlowTools(Record):
+    longest: dict[str, tuple[float, float]] = {}
 
 
 class BudgetUse(Record):
@@ -97,6 +102,7 @@ class Storm(Record):
 
 DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "awaited": (stall.Awaited, Awaited),
+    "slow_tools": (stall.SlowTools, SlowTools),
     "budget": (budget.BudgetUse, BudgetUse),
     "agent_budgets": (budget.AgentBudgets, AgentBudgets),
     "errors": (cascade.Errors, Errors),

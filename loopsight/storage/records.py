@@ -50,6 +50,7 @@ class Trigger(Record):
     stuck: bool = True
     outlasts_progress: bool = False
     advice: str = ""
+    thresholds: tuple[str, ...] = ()
 
 
 class Finding(Record):
@@ -66,6 +67,7 @@ class Finding(Record):
     tangle: frozenset[str] | None = None
     evidence: tuple[str, ...] = ()
     score: float = 0.0
+    enforced: bool = False
 
 
 class Alert(Record):
@@ -85,6 +87,9 @@ class Alert(Record):
     stretch: int = -1
     last_progress: float = 0.0
     spent: Spent = (0, 0.0)
+    cause: Key | None = None
+    withheld: bool = False
+    in_doubt: bool = False
 
 
 class Incident(Record):
@@ -101,6 +106,10 @@ class Incident(Record):
     stuck_alert_open: bool = False
     wasted: Spent = (0, 0.0)
     ended: tuple[float, int, float] | None = None
+    halted_in: int = -1
+    progressed_in: int = -1
+    stopped: bool = False
+    allowed: bool = False
 
 
 class Trip(Record):

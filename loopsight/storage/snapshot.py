@@ -124,6 +124,10 @@ def _subject_of(record: SubjectRecord) -> Subject:
                 scope.states[kind] = _copy(convert(fields, form), kind)
         for fields in stored.edge_rows if type(stored) is records.Graph else ():
             scope.insert(Edge(*fields))
+    for incident in subject.incidents:
+        # A record from before these two were stored implies them.
+        incident.halted_in = max(incident.halted_in, incident.stuck_in)
+        incident.stopped |= any(alert.prevented for alert in incident.alerts.values())
     for alert, _ in _alerts(subject, record):
         trigger = alert.finding.trigger
         alert.finding.trigger = structs.replace(trigger, summary=trigger.summary.replace("{", "{{").replace("}", "}}"))

@@ -24,7 +24,8 @@ def test_a_lack_of_progress_backs_them_until_it_ends():
     for _ in range(25):
         story.model(5000, usd=0.1)
         story.tool("read", "same", "ok")
-    assert set(story.alerts()) == {"redundant_work", "token_velocity", "cost_velocity", "tool_chain"}
+    assert set(story.alerts()) == {"redundant_work"}
+    assert len(story.entry("redundant_work").evidence.covers) == 3
     for _ in range(10):
         work(story, 5, tokens=5000, usd=0.1)
         story.wait(1)

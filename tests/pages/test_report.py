@@ -25,10 +25,26 @@ def test_a_card_explains_its_incident():
         "Wasted without progress$5.76",
         "last progress",
         "search_orders",
-        *("Topology", "Thresholds", "Provider error", "Downstream impact"),
+        *("Topology", "Thresholds", "Per-edge rate limit exceeded: planner → coder"),
         *("Spend per agent", "Spend per model", "gpt-5-mini"),
     ):
         assert expected in page.text
+
+
+def test_a_rate_alert_shows_the_blocks_of_its_schema():
+    page = report(Scene(per_edge_limit=1).loop("fast", laps=2))
+    assert "Provider error" in page.text
+    assert "Downstream impact" in page.text
+
+
+def test_a_card_tells_a_recovery_from_a_run_that_went_quiet():
+    scene = Scene().repeat("c")
+    quiet = report(Scene().repeat("c").wait(100)).text
+    recovered = report(scene.work("c", [f"agent-{n}" for n in range(12)]).wait(100)).text
+    assert [("Recovered" in text, "went quiet" in text) for text in (recovered, quiet)] == [
+        (True, False),
+        (False, True),
+    ]
 
 
 def test_the_raw_json_is_the_reports_entries():

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from engine.inputs import Configuration
-from engine.steps import Delegation, UserTurn
+from engine.steps import Content, Delegation, ToolCall, UserTurn
 from exporters.notify import destination, history
 from exporters.notify.notifier import Notifier, send_test
 from exporters.notify.settings import NotifySettings
@@ -71,7 +71,22 @@ async def test_alerts_that_fire_together_are_one_message_led_by_the_cause(inbox)
     [body] = inbox.bodies
     classes = [cause["failure_class"] for cause in body["incidents"][0]["causes"]]
     assert (body["event"], body["severity"], classes[0]) == ("firing", "critical", "cyclic_delegation")
-    assert "cost_velocity" in classes
+    assert classes == ["cyclic_delegation"]
+    assert "Evidence: $30.00 spent with no evidence of progress" in body["message"]
+
+
+@pytest.mark.parametrize(("outcome", "heading"), [("recovered", "RECOVERED"), ("quiet", "RESOLVED")])
+async def test_a_recovery_is_told_apart_from_going_quiet(inbox, outcome, heading):
+    fleet = Fleet()
+    async with notifying(fleet, inbox):
+        fleet.laps(5)
+        await heard(fleet, 1)
+        if outcome == "recovered":
+            fleet.observe(ToolCall(time.time(), "docs", "c1", "writer", tool="save", content=Content(1, 2, 3)))
+        fleet.go_quiet()
+    last = inbox.bodies[-1]
+    assert (last["event"], last["incidents"][0]["outcome"]) == ("resolved", outcome)
+    assert last["title"] == f"{heading}: Agents in a loop"
 
 
 async def test_notices_are_never_sent(inbox):

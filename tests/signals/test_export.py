@@ -7,7 +7,7 @@ from msgspec import json, structs
 from engine.inputs import Steps, Stop
 from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
 from exporters.otel import exporter
-from exporters.otel.catalogue import ATTRIBUTES, EVENTS, METRICS, QUEUES, ExportQueue
+from exporters.otel.catalogue import ATTRIBUTES, COVERED_BY, EVENTS, METRICS, QUEUES, SCORE, ExportQueue
 from tests.service import eventually
 from tests.signals.backend import Backend, attributes, of_cycle
 from tests.signals.rig import CYCLE, SPAN, TRACE, laps, rig, value
@@ -38,7 +38,9 @@ def test_an_alerts_life_arrives_as_events_spans_and_metrics(protocol):
     assert (fired["loopsight.alert.wasted_tokens"], fired["loopsight.alert.wasted_usd"]) == (550, 0.005)
     assert "planner" in events[0].body.string_value
     assert attributes(events[-1])["loopsight.incident.severity"] == "none"
-    assert {key for event in backend.events() for key in attributes(event)} == set(ATTRIBUTES)
+    assert len(backend.events()) == len(events)
+    assert any("rate limit" in sign for sign in attributes(events[1])["loopsight.alert.evidence"])
+    assert {key for event in events for key in attributes(event)} == set(ATTRIBUTES) - {COVERED_BY, SCORE}
 
     spans = of_cycle(backend.spans())
     assert [span.name for span in spans] == [f"cyclic_delegation {kind}" for kind in ("fired", "escalated", "tripped")]
@@ -53,7 +55,7 @@ def test_an_alerts_life_arrives_as_events_spans_and_metrics(protocol):
 
 def test_notices_are_only_metrics_and_covered_alerts_say_so():
     with Backend() as backend, rig(backend.env) as service:
-        service.observe(laps(2, "healthy") + laps(16, "looping"))
+        service.observe(laps(2, "healthy") + laps(16, "looping", trace=""))
         service.shutdown()
     said = [attributes(item) for item in backend.events() + backend.spans()]
     assert {one["loopsight.conversation.id"] for one in said} == {"looping"}

@@ -49,9 +49,17 @@ def test_a_loop_moves_the_metrics_and_names_no_conversation():
     assert with_exemplars == {"loopsight_alerts_total": place, "loopsight_wasted_usd_total": place}
 
 
-def test_alerts_that_a_cycle_covers_are_marked():
+def test_what_a_cause_covers_is_not_counted():
     with rig() as service:
         service.observe(laps(16))
+        samples = service.scrape()
+    assert value(samples, "loopsight_alerts_active", severity="critical") == 1
+    assert value(samples, "loopsight_alerts_total", severity="critical") == 1
+
+
+def test_alerts_that_were_told_and_that_a_cycle_covers_are_marked():
+    with rig() as service:
+        service.observe(laps(16, trace=""))
         samples = service.scrape()
     repetition = {"failure_class": "repetitive_delegation"}
     assert value(samples, "loopsight_alerts_active", covered="true", **repetition) == 2

@@ -44,7 +44,12 @@ def test_every_kind_of_state_goes_on_as_in_the_version_that_stored_it(tmp_path, 
     replay, summary = outcome(folder)
     assert {key: summary[key] for key in expected["totals"]} == expected["totals"]
     keys = ("conversation_id", "severity", "summary", "active", "wasted_usd", "event_id")
-    assert sorted([alert[key] for key in keys] for alert in summary["alerts"]) == expected["alerts"]
+    # What was an alert of its own may now be evidence on its cause.
+    covered = {
+        (alert["conversation_id"], text) for alert in summary["alerts"] for text in alert["evidence"].get("covers", ())
+    }
+    own = [alert for alert in expected["alerts"] if (alert[0], alert[2]) not in covered]
+    assert sorted([alert[key] for key in keys] for alert in summary["alerts"]) == own
     ids = {*expected["refused"], *(row["id"] for row in summary["conversations"])}
     assert sorted(filter(replay.engine.views.verdict, ids)) == expected["refused"]
 
