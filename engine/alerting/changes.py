@@ -108,8 +108,14 @@ def states_of(
                 subject.content_seen,
                 cause.finding if cause else None,
                 members,
-                tuple([each.finding.summary() for each in covered.get(alert.finding.key, ())[:MAX_COVERED]]),
+                _summaries(covered.get(alert.finding.key, [])),
                 incident.outcome if incident else None,
             )
         )
     return states
+
+
+def _summaries(alerts: list[Alert]) -> tuple[str, ...]:
+    """The counts of edges come last, since they are many and add little to their cause."""
+    ordered = sorted(alerts, key=lambda alert: alert.finding.failure_class.per_edge)
+    return tuple([alert.finding.summary() for alert in ordered[:MAX_COVERED]])

@@ -61,7 +61,7 @@ def explains(cause: Alert, alert: Alert) -> bool:
     if not _concerns(cause, alert) or alert.prevented or finding.enforced:
         return False
     # What went on after its cause had resolved, or was over before that fired, has some other cause.
-    if (not cause.level and alert.detected > cause.resolved) or (not alert.level and 0 < alert.resolved < cause.fired):
+    if (not cause.level and alert.detected >= cause.resolved) or (not alert.level and 0 < alert.resolved < cause.fired):
         return False
     if as_in_sidecar(cause, alert):
         if finding.trigger.failure_class not in (reason.failure_class.covers_in_sidecar or ()):

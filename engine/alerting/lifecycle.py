@@ -16,6 +16,7 @@ Notices go the same way outside any incident, and are forgotten when they resolv
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from math import inf, nextafter
 
 from msgspec import structs
 
@@ -160,7 +161,8 @@ class Lifecycle:
         if unbacked:
             unbacked += _resting_on(unbacked, incident)
             incident.allowed = True
-            self._resolve(subject, unbacked, now, self._rules.of(subject.service))
+            # A replay dates a restart as the input before it, whose findings must still count as earlier.
+            self._resolve(subject, unbacked, nextafter(now, inf), self._rules.of(subject.service))
             incident.allowed = not incident.level
         return unbacked
 

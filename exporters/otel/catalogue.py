@@ -93,7 +93,10 @@ EVIDENCE = _attribute(
 SCORE = _attribute("loopsight.alert.score", "The judge's score. Absent where a count decides")
 ADVICE = _attribute("loopsight.alert.advice", "What to do")
 FINGERPRINT = _attribute("loopsight.alert.fingerprint", "The same for the same failure in any conversation")
-COVERED = _attribute("loopsight.alert.covered", "True when another alert explains this one. Page on that instead")
+COVERED = _attribute(
+    "loopsight.alert.covered",
+    "True when another alert explains this one. One that is covered from the start is not sent, except on `/ingest`",
+)
 COVERED_BY = _attribute("loopsight.alert.covered_by", "That alert's fingerprint")
 AGENTS = _attribute("loopsight.alert.agents", "The first agents involved, in the order in which control moves")
 COUNT = _attribute("loopsight.alert.count", "The laps, calls, tokens or dollars that were measured")

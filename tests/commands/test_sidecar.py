@@ -36,6 +36,22 @@ def test_a_signal_writes_the_reports(number):
         ]
 
 
+def test_a_restart_with_allow_loops_resolves_the_open_loop(tmp_path):
+    with running("serve", "--resolve-after=9999", log_dir=tmp_path) as service:
+        service.ring("ab", 16)
+        service.stop()
+    flags = (
+        "--resolve-after=9999",
+        "--allow-loops=a,b",
+        "--prevent-cyclic-delegation",
+        "--prevent=resource_exhaustion",
+    )
+    with running("serve", *flags, log_dir=tmp_path) as service:
+        assert set(service.ring("ab", 16)) == {204}
+        assert [(each["active"], each["outcome"]) for each in service.summary()["incidents"]] == [(False, "allowed")]
+        assert "RESOLVED cycle" in (service.run_dir / "alerts.log").read_text(encoding="utf-8")
+
+
 def test_an_alert_resolves_when_nothing_arrives():
     with running("sidecar", "--resolve-after", "0.5") as sidecar:
         sidecar.ring("ab", 5)
