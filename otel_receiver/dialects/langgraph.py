@@ -4,6 +4,8 @@ Their agent spans are doubled, missing, or stand for a whole graph, and most nod
 says which agent or node made it, so the model calls stand for the agents' turns.
 """
 
+from xxhash import xxh3_64_hexdigest
+
 from otel_receiver.decode.model import Plain
 from otel_receiver.dialects import conventions
 from otel_receiver.dialects.messages import parsed, recover_usage
@@ -21,7 +23,12 @@ def _refine(reading: Reading) -> None:
     """`hint` is the checkpoint namespace, as in `planner:<id>|model:<id>`."""
     if reading.role is WRAPPER:
         return
-    nodes = [segment.partition(":")[0] for segment in str(reading.hint or "").split("|")]
+    namespace = str(reading.hint or "")
+    nodes = [segment.partition(":")[0] for segment in namespace.split("|")]
+    if namespace:
+        # Each step has a namespace of its own, inside that of its graph. A top node with a name is an agent by itself.
+        graph = namespace.rpartition("|")[0] or (namespace if _agent_node(nodes) else "")
+        reading.invocation = xxh3_64_hexdigest(graph.encode(errors="replace"))
     reading.agent = reading.agent or _agent_node(nodes)
     if reading.role is MODEL and reading.hint and nodes[-1] != _TOOL_NODE:
         reading.agent = reading.agent or _UNNAMED

@@ -35,6 +35,8 @@ class Reading(Struct, gc=False):
     announced: tuple[str, ...] = ()
     words: str | None = None
     """A model's own, in its answer."""
+    invocation: str = ""
+    """The same for the spans of one invocation of an agent."""
     follows: tuple[str, ...] = ()
     """Ids of the spans whose agents handed over to this one."""
     agent: str = ""

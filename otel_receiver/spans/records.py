@@ -92,6 +92,8 @@ class SpanRecord(Record, frozen=True):
     """Only where the calls may have no spans of their own."""
     said: bytes | None = None
     """See `ModelCall.said`."""
+    invocation: str = ""
+    """The same for the spans of one invocation of an agent, where the framework says which they are."""
 
 
 class PlainSpan(Record, frozen=True):

@@ -8,6 +8,7 @@ from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.spans.infer.conversation_ids import ConversationIds
 from otel_receiver.spans.infer.conversations import Conversations, History
+from otel_receiver.spans.infer.instances import Instances
 from otel_receiver.spans.infer.known_agents import KnownAgents
 from otel_receiver.spans.infer.named_scopes import NamedScopes
 from otel_receiver.spans.infer.owners import Owners
@@ -40,3 +41,4 @@ class Context(Struct, frozen=True, gc=False):
     statements: Statements
     owners: Owners
     tools: ToolEvidence
+    instances: Instances

@@ -67,6 +67,7 @@ class Delegations(Struct, gc=False):
         if context.statements.answers_call(turn, above):
             return
         if above is not None and above.role != TOOL and self._was_called(turn):
+            context.instances.note_return(turn)
             if above.role == AGENT or not self._await_name(above, turn.agent, self.turn, turn):
                 self._infer(turn, above.agent, call=True)
         elif before is not None:
@@ -148,14 +149,16 @@ class Delegations(Struct, gc=False):
         service, conversation = span.service, conversation or context.ids.for_step(span)
         content = span.call_content or span.content
         if span.role == TOOL and (reported := self._open_calls.take_reported(span)):
-            source, target = reported
-            context.shared.emit(
-                Return(span.end, service, conversation, source, span.trace, span.id, target, span.failed, content)
-            )
+            source, target, instance = reported
+            where = service, conversation, source, span.trace, span.id
+            context.shared.emit(Return(span.end, *where, target, span.failed, content, instance))
             return
         time = span.end if span.role != TOOL and target != span.agent else span.start
         step = Delegation(time, service, conversation, source, span.trace, span.id, target, call)
+        step.instance = context.instances.of_caller(span, source)
         if call:
             step.duration, step.content = span.end - span.start, content
+        else:
+            context.instances.note_handoff(target)
         step.failed = span.failed and (call or span.role == TOOL)
         context.shared.emit(step)

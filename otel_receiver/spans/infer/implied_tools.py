@@ -48,9 +48,11 @@ class ImpliedTools(Struct, gc=False):
             return
         # Where nothing holds a run together, a tool's span is a trace of its own.
         runs = context.history.run, *context.history.earlier()
-        where = span.service, context.ids.for_step(span), context.owners.best_guess(span), span.trace, span.id
+        agent = context.owners.best_guess(span)
+        where = span.service, context.ids.for_step(span), agent, span.trace, span.id
+        instance = context.instances.of_work(span, agent)
         for call in calls:
             has_span = context.shared.strays.take_tool_call(span.service, call)
             has_span = has_span or any(call.tool in run.tools for run in runs)
             if not has_span and not context.shared.agents.behind(span.service, call.tool):
-                context.shared.emit(ToolCall(span.start, *where, call.tool, 0.0, False, call.content))
+                context.shared.emit(ToolCall(span.start, *where, call.tool, 0.0, False, call.content, instance))

@@ -29,8 +29,8 @@ class OpenCalls(Struct, gc=False):
     _context: Context
     _asking: BoundedMap[str, SpanRecord] | None = None
     """By the open span around it, each model call whose tool has not ended."""
-    _reported: dict[str, tuple[str, str]] = {}
-    """By that span, the caller and callee of a call that was reported before it returned."""
+    _reported: dict[str, tuple[str, str, str]] = {}
+    """By that span, the caller, the callee and the caller's instance of a call that was reported before it returned."""
     _look_is_due: bool = False
 
     def add(self, spans: Iterable[SpanRecord]) -> None:
@@ -44,8 +44,8 @@ class OpenCalls(Struct, gc=False):
                 elif call is not None and dialect_named(call.dialect).tools_follow_turns:
                     self._note_model_call(call, span.id)
 
-    def take_reported(self, tool: SpanRecord) -> tuple[str, str] | None:
-        """The caller and callee, if the call through this tool was reported while it ran."""
+    def take_reported(self, tool: SpanRecord) -> tuple[str, str, str] | None:
+        """What was reported, if the call through this tool was reported while it ran."""
         if self._reported:
             for ancestor in self._context.tree.ancestors(tool):
                 if ancestor.id in self._reported:
@@ -90,9 +90,10 @@ class OpenCalls(Struct, gc=False):
         self._look_is_due = False
         for (call, caller, around), (_, callee, _) in pairwise(self._chain(until.start)):
             if caller and around in context.tree.spans and around not in self._reported:
-                self._reported[around] = caller, callee
+                instance = context.instances.of_work(call, caller)
+                self._reported[around] = caller, callee, instance
                 where = call.service, context.ids.for_step(call), caller, call.trace, call.id
-                context.shared.emit(Delegation(call.end, *where, callee, call=True, running=True))
+                context.shared.emit(Delegation(call.end, *where, callee, call=True, running=True, instance=instance))
         if self._asking and (newest := next(reversed(self._asking.values()))) is not until:
             self._look_later(newest)
 

@@ -28,18 +28,20 @@ class ToolCalls(Struct, gc=False):
         self._taken_up[span.id] = None
         if self._reaches_agent(span) or self._is_recorded_twice(span):
             return
+        agent = span.agent or context.owners.best_guess(span)
         context.shared.emit(
             ToolCall(
                 span.end,
                 span.service,
                 context.ids.for_step(span),
-                span.agent or context.owners.best_guess(span),
+                agent,
                 span.trace,
                 span.id,
                 span.tool,
                 span.end - span.start,
                 span.failed,
                 span.content or span.call_content,
+                context.instances.of_work(span, agent),
             )
         )
 

@@ -13,6 +13,7 @@ from otel_receiver.spans.infer.conversation_ids import ConversationIds
 from otel_receiver.spans.infer.conversations import Exchange, History, Run
 from otel_receiver.spans.infer.delegations import Delegations
 from otel_receiver.spans.infer.implied_tools import ImpliedTools
+from otel_receiver.spans.infer.instances import Instances
 from otel_receiver.spans.infer.open_calls import OpenCalls
 from otel_receiver.spans.infer.owners import Owners
 from otel_receiver.spans.infer.statements import StatementList, Statements
@@ -46,6 +47,7 @@ class TraceRules(Struct, frozen=True, gc=False):
             statements,
             Owners(tree, statements),
             ToolEvidence(shared.counts),
+            Instances(tree),
         )
         open_calls = OpenCalls(context)
         return cls(
@@ -102,6 +104,8 @@ class TraceRules(Struct, frozen=True, gc=False):
         if span.said is not None:
             self._model_calls.emit_late_words(span)
         context, target = self._context, span.target
+        if target is not None or (span.role == TOOL and span.id in context.tree.turns):
+            context.instances.note_return(span)
         if target is not None and context.statements.target_of(span):
             if not target.guessed or context.shared.agents.spelled(span.service, target.name):
                 self._delegations.stated(target, span)
@@ -127,6 +131,7 @@ class TraceRules(Struct, frozen=True, gc=False):
     def trim(self) -> None:
         """Forget what is known of the spans that the tree has forgotten."""
         self._context.statements.trim()
+        self._context.instances.trim()
         for rule in (self._model_calls, self._tool_calls, self._open_calls, self._delegations):
             rule.trim()
 

@@ -164,12 +164,13 @@ class ModelCalls(Struct, gc=False):
     ) -> None:
         context = self._context
         calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens = tally
+        agent = agent or context.owners.best_guess(span)
         context.shared.emit(
             ModelCall(
                 span.end,
                 span.service,
                 context.ids.for_step(span),
-                agent or context.owners.best_guess(span),
+                agent,
                 span.trace,
                 span.id,
                 model,
@@ -183,6 +184,7 @@ class ModelCalls(Struct, gc=False):
                 calls,
                 False,
                 said,
+                context.instances.of_work(span, agent),
             )
         )
 

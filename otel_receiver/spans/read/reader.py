@@ -146,6 +146,7 @@ class SpanReader:
             tuple(map(clip, reading.follows)) if reading.follows else (),
             reading.operation == CREATE_AGENT,
             said=said,
+            invocation=reading.invocation,
         )
         notes.add(record)
         if role != WRAPPER:
