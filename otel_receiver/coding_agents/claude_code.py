@@ -1,7 +1,7 @@
 """Claude Code's events, and its spans, which tell the same things under the same attribute names."""
 
 from engine.content import Digester
-from engine.steps import Delegation, ModelCall, RunEnd, Step, ToolCall, UserTurn
+from engine.steps import Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
 from otel_receiver.coverage import ARGUMENTS, Coverage
 from otel_receiver.dialects.conventions import WITHHELD
@@ -15,6 +15,9 @@ EVENTS = tuple(
     PREFIX + name for name in ("user_prompt", "api_request", "assistant_response", "tool_result", "subagent_completed")
 )
 SESSION = "session.id"
+
+_LAUNCH_SECONDS = 1.0
+"""A call to a subagent that ends sooner has only started it in the background."""
 
 
 class ClaudeCode:
@@ -31,13 +34,12 @@ class ClaudeCode:
             record = self._words(event, words)
         elif event.kind == "claude_code.tool_result":
             record = self._tool_call(event)
+            if type(call := record.steps[0]) is Delegation:
+                call.running = call.duration < _LAUNCH_SECONDS and not call.failed
         elif event.kind == "claude_code.user_prompt":
             record = _prompt(event, self._digester)
         else:
-            record = _record(event)
-            # Without tool details, only this names the agent that the result after it came from.
-            if event.get("is_async") not in (True, "true"):
-                record.finished_subagent = event.name("agent_type")
+            record = _subagent_completed(event)
         record.id = record.shared_id or event.event_digest(self._digester)
         return record
 
@@ -119,7 +121,19 @@ class ClaudeCode:
 def _record(raw: RawRecord, call_id: str = "", subagent: str = "") -> ClaudeRecord:
     session = raw.name(SESSION)
     shared_id = digest_of(call_id, session) if call_id else 0
-    return ClaudeRecord(0, raw.time, session or raw.conversation(SESSION), [], shared_id, subagent)
+    return ClaudeRecord(
+        0, raw.time, session or raw.conversation(SESSION), [], shared_id, subagent, None, raw.name("parent_agent_id")
+    )
+
+
+def _subagent_completed(event: RawRecord) -> ClaudeRecord:
+    record, target = _record(event), event.name("agent_type")
+    if event.get("is_async") in (True, "true"):
+        record.steps.append(Return(*event.place(record.session, ""), target))
+    else:
+        # Without tool details, only this names the agent that the result after it came from.
+        record.finished_subagent = target
+    return record
 
 
 def _prompt(raw: RawRecord, digester: Digester) -> ClaudeRecord:

@@ -24,6 +24,7 @@ from otel_receiver.files.threads import MAX_THREADS, Source, Thread, Threads, To
 SERVICE = "claude-code"
 MAX_REPLIES = 50_000
 
+_LAUNCHED = "Async agent launched"
 _WAITS_FOR_A_PERSON = ("AskUserQuestion", "ExitPlanMode")
 _MODES_THAT_ASK = ("default", "acceptEdits", "plan")
 
@@ -119,7 +120,8 @@ class ClaudeCodeTranscripts:
     def steps(self, time: float, entry: _Entry, source: Source) -> list[Step]:
         conversation = clip(entry.session_id or source.conversation)
         if entry.is_sidechain:
-            thread = self.threads.get(conversation, clip(entry.agent_id or source.conversation), UNNAMED_SUBAGENT)
+            instance = clip(entry.agent_id or "")
+            thread = self.threads.get(conversation, instance or clip(source.conversation), UNNAMED_SUBAGENT, instance)
         else:
             thread = self.threads.get(conversation, "", MAIN_AGENT)
         source.thread = thread
@@ -129,21 +131,42 @@ class ClaudeCodeTranscripts:
             return thread.end_run(time)
         if queued := entry.attachment:
             typed = queued.command_mode == "prompt" and _is_human(queued.origin)
-            return self._prompt(time, entry, thread, [text_of(queued.prompt)]) if typed else []
+            texts = [text_of(queued.prompt)]
+            return self._notified(time, thread, texts) + (self._prompt(time, entry, thread, texts) if typed else [])
         message = entry.message if isinstance(entry.message, _Message) else _Message(content=entry.message)
         blocks = [_Block("text", message.content)] if isinstance(message.content, str) else message.content or []
         if entry.type == "assistant":
             return self._reply(time, entry, thread, message, blocks)
         if results := [block for block in blocks if block.type == "tool_result"]:
-            # A result without an open call is a copy of one that was counted.
-            return [
-                thread.finish(
-                    time, call, _answer(block) if call.target else text_of(block.content), failed=bool(block.is_error)
+            return [step for block in results for step in self._result(time, thread, block)]
+        texts = [block.text for block in blocks]
+        return self._notified(time, thread, texts) + self._prompt(time, entry, thread, texts)
+
+    def _result(self, time: float, thread: Thread, block: _Block) -> list[Step]:
+        call = thread.calls.pop(clip(block.tool_use_id), None)
+        if call is None:  # It is a copy of one that was counted.
+            return []
+        text = text_of(block.content)
+        if not call.target:
+            return [thread.finish(time, call, text, failed=bool(block.is_error))]
+        answer, _, footer = text.partition("\nagentId: ")
+        if not answer.startswith(_LAUNCHED):
+            return [thread.finish(time, call, answer, failed=bool(block.is_error))]
+        if not footer.strip():
+            return [thread.finish(time, call, None)]
+        self.threads.launched(thread, call, clip(footer.split(maxsplit=1)[0]))
+        return []
+
+    def _notified(self, time: float, thread: Thread, texts: list[str]) -> list[Step]:
+        """The ends of subagents in the background, where their own lines have not told of them."""
+        steps = []
+        for text in texts:
+            if text.lstrip().startswith("<task-notification>"):
+                subagent, failed = clip(_tagged(text, "task-id") or ""), _tagged(text, "status") == "failed"
+                steps += self.threads.answered(
+                    time, thread.conversation, subagent, _tagged(text, "result"), failed=failed
                 )
-                for block in results
-                if (call := thread.calls.pop(clip(block.tool_use_id), None))
-            ]
-        return self._prompt(time, entry, thread, [block.text for block in blocks])
+        return steps
 
     def _prompt(self, time: float, entry: _Entry, thread: Thread, texts: list[str]) -> list[Step]:
         if entry.is_sidechain:
@@ -198,10 +221,13 @@ class ClaudeCodeTranscripts:
                     announced=tuple(announced),
                     calls=int(before is None),
                     said=said,
+                    instance=thread.instance,
                 )
             )
         steps += calls
         if message.stop_reason in ("end_turn", "stop_sequence") and not thread.calls:
+            if thread.instance and (answer := "\n".join(block.text for block in blocks)).strip():
+                steps += self.threads.answered(time, thread.conversation, thread.instance, answer)
             steps += thread.end_run(time)
         return steps
 
@@ -226,7 +252,10 @@ def _begin_reply(time: float, thread: Thread, message: _Message) -> list[Step]:
     reasoning, thread.reasoning = thread.reasoning, b""
     if reasoning is None:
         return thread.settle()
-    return [ModelCall(*thread.place(time), clip(message.model or ""), calls=0, said=reasoning), *thread.settle()]
+    return [
+        ModelCall(*thread.place(time), clip(message.model or ""), calls=0, said=reasoning, instance=thread.instance),
+        *thread.settle(),
+    ]
 
 
 def _take_words(thread: Thread, message: _Message, blocks: list[_Block]) -> bytes | None:
@@ -248,7 +277,6 @@ def _is_human(origin: _Origin | str | None) -> bool:
     return (origin.kind if isinstance(origin, _Origin) else origin) in (None, "human", "user")
 
 
-def _answer(block: _Block) -> str | None:
-    """A subagent's answer without the footer that has its id. An agent sent to the background has not answered."""
-    text = text_of(block.content)
-    return None if text.startswith("Async agent launched") else text.partition("\nagentId: ")[0]
+def _tagged(text: str, tag: str) -> str | None:
+    inside, closed, _ = text.partition(f"<{tag}>")[2].partition(f"</{tag}>")
+    return inside if closed else None

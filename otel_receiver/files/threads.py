@@ -41,10 +41,11 @@ class Call(Struct, gc=False):
 
 
 class Thread:
-    def __init__(self, service: str, conversation: str, agent: str, digester: Digester) -> None:
+    def __init__(self, service: str, conversation: str, agent: str, instance: str, digester: Digester) -> None:
         self.service = service
         self.conversation = conversation
         self.agent = agent
+        self.instance = instance
         self.calls: dict[str, Call] = {}
         self.running = False
         self.asks_permission = False
@@ -67,15 +68,17 @@ class Thread:
 
     def call_agent(self, time: float, call_id: str, target: str, task: object) -> list[Step]:
         call = Call("", time, _held_task(task, self._digester) if isinstance(task, str) else None, target)
-        return [*self._open(call_id, call), Delegation(*self.place(time), target, call=True, running=True)]
+        return [
+            *self._open(call_id, call),
+            Delegation(*self.place(time), target, call=True, running=True, instance=self.instance),
+        ]
 
     def finish(self, time: float, call: Call, result: str | None, *, failed: bool = False) -> Step:
         if call.target:
-            return Return(
-                *self.place(time), call.target, failed, self._digester.call(call.asked, result, failed=failed)
-            )
+            content = self._digester.call(call.asked, result, failed=failed)
+            return Return(*self.place(time), call.target, failed, content, self.instance)
         content = self._digester.tool(call.asked, result, failed=failed)
-        return ToolCall(*self.place(time), call.tool, max(0.0, time - call.time), failed, content)
+        return ToolCall(*self.place(time), call.tool, max(0.0, time - call.time), failed, content, self.instance)
 
     def settle(self) -> list[Step]:
         """The thread has moved on, so calls that are still open count without a result."""
@@ -97,12 +100,28 @@ class Threads:
         self._service = service
         self._digester = digester
         self._threads: BoundedMap[tuple[str, str], Thread] = BoundedMap(MAX_THREADS, counts.count_eviction)
-
-    def get(self, conversation: str, instance: str, agent: str) -> Thread:
-        key = conversation, instance
-        return self._threads.put(
-            key, self._threads.get(key) or Thread(self._service, conversation, agent, self._digester)
+        self._in_background: BoundedMap[tuple[str, str], tuple[Thread, Call]] = BoundedMap(
+            MAX_THREADS, counts.count_eviction
         )
+        """By conversation and subagent, calls that stay open while their callers go on."""
+
+    def get(self, conversation: str, name: str, agent: str, instance: str = "") -> Thread:
+        key = conversation, name
+        return self._threads.put(
+            key, self._threads.get(key) or Thread(self._service, conversation, agent, instance, self._digester)
+        )
+
+    def launched(self, caller: Thread, call: Call, subagent: str) -> None:
+        self._in_background.put((caller.conversation, subagent), (caller, call))
+
+    def answered(
+        self, time: float, conversation: str, subagent: str, answer: str | None, *, failed: bool = False
+    ) -> list[Step]:
+        """Ends the call that launched the subagent, if it is still open."""
+        if launch := self._in_background.discard((conversation, subagent)):
+            caller, call = launch
+            return [caller.finish(time, call, answer, failed=failed)]
+        return []
 
     def settle(self) -> list[Step]:
         return [step for thread in self._threads.values() for step in thread.settle()]

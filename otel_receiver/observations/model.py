@@ -43,6 +43,8 @@ class ClaudeRecord(Observation):
     """The id of the subagent that acted."""
     finished_subagent: str | None = None
     """The type of a subagent whose result comes next."""
+    caller: str = ""
+    """The id of the subagent that called the one which acted or finished. Empty for the main agent."""
 
 
 class ToolFailure(Observation):

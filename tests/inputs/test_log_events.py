@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from engine.content import Digester
-from engine.steps import Delegation, ModelCall, RunEnd, ToolCall, UserTurn
+from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from tests.inputs.builders import T0, TRACE, Sink, chat_span, claude_event, logs, record, span, traces
 from tests.secret import SECRET
 
@@ -95,9 +95,10 @@ def test_a_subagent_is_a_call_and_owns_its_work():
         claude_event("user_prompt", 5, prompt="<task-notification>done</task-notification>"),
     ]
     sink.send(logs(events))
-    call, model, tool = sink.steps
-    assert call == Delegation(T0, "claude-code", "s1", "main", target="Explore", call=True, duration=4.0)
-    assert (model.agent, tool.agent) == ("Explore", "Explore")
+    call, model, tool, end = sink.steps
+    assert call == Delegation(T0 + 1, "claude-code", "s1", "main", target="Explore", call=True, running=True)
+    assert end == Return(T0 + 4, "claude-code", "s1", "main", target="Explore")
+    assert [(step.agent, step.instance) for step in (model, tool)] == [("Explore", "a1")] * 2
     (service,) = sink.receiver.coverage.report()
     assert service.dialects == ["claude-code"]
     assert "OTEL_LOG_TOOL_DETAILS=1" in service.missing[0].remedy
@@ -277,3 +278,29 @@ def test_words_come_from_events_unless_they_are_redacted():
     sink.send(logs([*responses, inference]))
     said = Digester(SECRET).said("Hi")
     assert [(step.calls, step.said) for step in sink.of(ModelCall)] == [(0, said), (1, said)]
+
+
+@pytest.mark.parametrize("details", [{}, {"tool_parameters": '{"subagent_type": "Explore"}'}])
+@pytest.mark.parametrize("subagent", [{}, {"agent_id": "a1"}])
+def test_a_subagent_in_the_background_is_called_once_and_returns_when_it_completes(details, subagent):
+    sink = Sink()
+    events = [
+        claude_event("tool_result", 1, tool_name="Agent", duration_ms=40, **details),
+        claude_event("api_request", 2, **subagent, **{"agent.name": "Explore"}),
+        claude_event("subagent_completed", 9, agent_type="Explore", is_async=True, **subagent),
+    ]
+    sink.send(logs(events))
+    call, end = sink.of(Delegation | Return)
+    assert (call.agent, call.target, call.running) == ("main", "Explore", True)
+    assert end == Return(T0 + 9, "claude-code", "s1", "main", target="Explore")
+
+
+def test_subagents_that_call_each_other_show_before_any_call_returns():
+    sink, name = Sink(), {"agent.name": "Plan"}
+    events = [claude_event("api_request", 1, agent_id="a1", **name)]
+    events.append(claude_event("api_request", 2, agent_id="a2", parent_agent_id="a1", **name))
+    sink.send(logs(events))
+    assert [(step.agent, step.instance, step.target) for step in sink.of(Delegation)] == [
+        ("main", "", "Plan"),
+        ("Plan", "a1", "Plan"),
+    ]

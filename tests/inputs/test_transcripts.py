@@ -5,6 +5,7 @@ import pytest
 from engine.content import Digester
 from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from tests.inputs.builders import (
+    T0,
     analyze,
     claude_lap,
     claude_reply,
@@ -171,3 +172,27 @@ def test_an_openclaw_reply_has_its_reasoning_as_words_only_if_it_has_no_others(t
     lines = [claw(1, "assistant", [THINKING, TEXT]), claw(2, "assistant", [THINKING]), *claw_lap(3)]
     (path := tmp_path / "s.jsonl").write_text(jsonl(lines))
     assert [step.said for step in analyze(path).of(ModelCall)] == [*map(Digester(SECRET).said, ["Hello", "Hmm", ""])]
+
+
+def launch(at, subagent):
+    call = tool_use(f"t{at}", "Agent", subagent_type="Explore", prompt=f"Task {at}")
+    receipt = f"Async agent launched successfully.\nagentId: {subagent} (internal ID)"
+    return [claude_reply(at, f"m{at}", call), claude_result(at + 0.1, f"t{at}", receipt)]
+
+
+def test_subagents_of_one_type_are_instances_and_their_launch_is_no_answer(tmp_path):
+    lines = [*launch(1, "a1"), *launch(2, "a2")]
+    for at, subagent in ((3, "a1"), (4, "a2")):
+        lines += claude_lap(at, isSidechain=True, agentId=subagent, attributionAgent="Explore")
+    lines.append(claude_reply(5, "m5", TEXT, stop="end_turn", isSidechain=True, agentId="a1"))
+    for at, subagent in ((6, "a1"), (7, "a2")):
+        notice = f"<task-notification>\n<task-id>{subagent}</task-id>\n<result>Hello</result>\n</task-notification>"
+        lines.append(claude_user(at, notice))
+    (path := tmp_path / "s.jsonl").write_text(jsonl(lines))
+    sink = analyze(path)
+    assert [(step.agent, step.instance) for step in sink.of(ToolCall)] == [("Explore", "a1"), ("Explore", "a2")]
+    assert [step.instance for step in sink.of(ModelCall)] == ["", "", "a1", "a2", "a1"]
+    first, second = sink.of(Return)
+    assert (first.time - T0, second.time - T0) == (5, 7)
+    assert first.content.result == second.content.result != 0
+    assert not sink.of(UserTurn)

@@ -16,7 +16,9 @@ def work(parent, start, label, laps=3, values=WORKER):
     """Its model calls and its tool are all named by `label`."""
     spans = []
     for at in range(laps):
-        spans.append(chat(start + 2 * at, start + 2 * at + 1.5, values | {"gen_ai.request.model": label}, parent=parent))
+        spans.append(
+            chat(start + 2 * at, start + 2 * at + 1.5, values | {"gen_ai.request.model": label}, parent=parent)
+        )
         spans.append(tool(label, start + 2 * at + 1.5, start + 2 * at + 2, values, parent=parent))
     return spans
 
