@@ -1,5 +1,7 @@
 """What Claude Code's events, spans and transcripts have in common."""
 
+import re
+
 from otel_receiver.scalars import name_of
 
 DIALECT = "claude-code"
@@ -21,14 +23,15 @@ _NOT_TYPED = (
     "<tick>",
     "Another Claude session sent a message",
     "Caveat: The messages below",
-    "Stop hook feedback:",
     "This session is being continued from",
 )
+_FROM_HOOK = re.compile(r"[A-Z][\w:]* hook (?:feedback|blocking error)[: ]")
 
 
 def is_typed(prompt: str) -> bool:
     """False for what the program itself, a hook or another agent sends in the user's role."""
-    return not prompt.lstrip().startswith(_NOT_TYPED)
+    prompt = prompt.lstrip()
+    return not (prompt.startswith(_NOT_TYPED) or _FROM_HOOK.match(prompt))
 
 
 def arguments_of(tool: str, given: object) -> object:

@@ -77,6 +77,7 @@ class _Entry(Struct, rename="camel", gc=False):
     agent_id: str | None = None
     attribution_agent: str | None = None
     permission_mode: str | None = None
+    prompt_source: str | None = None
     is_sidechain: bool | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
@@ -176,7 +177,8 @@ class ClaudeCodeTranscripts:
         if any(text.startswith(INTERRUPTED) for text in texts):
             return thread.end_run(time)
         typed = list(filter(is_typed, texts))
-        if not typed or entry.is_meta or entry.is_compact_summary or not _is_human(entry.origin):
+        is_injected = entry.is_meta or entry.is_compact_summary or entry.prompt_source == "system"
+        if not typed or is_injected or not _is_human(entry.origin):
             return []
         text = "\n".join(typed)
         return thread.user_turn(time, text) if self._seen.add((entry.uuid or thread.conversation, time, text)) else []

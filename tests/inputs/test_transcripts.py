@@ -196,3 +196,16 @@ def test_subagents_of_one_type_are_instances_and_their_launch_is_no_answer(tmp_p
     assert (first.time - T0, second.time - T0) == (5, 7)
     assert first.content.result == second.content.result != 0
     assert not sink.of(UserTurn)
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("Stop hook feedback:\nGo on", {}),
+        ("TaskCompleted hook feedback:\nGo on", {}),
+        ("Go on", {"promptSource": "system"}),
+    ],
+)
+def test_what_a_hook_or_the_program_injects_is_no_turn(tmp_path, text, fields):
+    (path := tmp_path / "s.jsonl").write_text(jsonl([claude_user(0, "Go on"), claude_user(9, text, **fields)]))
+    assert len(analyze(path).of(UserTurn)) == 1

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -165,3 +166,118 @@ def test_a_span_waits_for_a_conversation_id_only_in_a_scope_whose_traces_get_one
     for scope, at_once in (("client", 0), ("batch-job", 1)):
         before = len(driver.steps)
         assert len(driver.send(chat(10, 11), scope=scope).steps) - before == at_once
+
+
+POLICY = (
+    "Refunds are paid to the original payment method within ten working days of the return. "
+    "Would you like to see the refund policy for damaged items? I can also look up an order for you."
+)
+
+
+@pytest.mark.parametrize("pause", [0.1, 3, 20])
+@pytest.mark.parametrize(
+    ("first", "answer", "second"),
+    [
+        ("How are refunds paid?", POLICY, "Why within ten working days of the return?"),
+        ("How are refunds paid?", POLICY, "Can I change the original payment method within ten working days?"),
+        ("What is your policy on refunds?", "What is your policy on refunds? None.", "What is your policy on tax?"),
+    ],
+)
+def test_a_follow_up_that_echoes_the_answer_is_a_turn(first, answer, second, pause):
+    assert len(talk(turn("a", 0, first, answer), turn("a", 1 + pause, second)).of(UserTurn)) == 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "prompt"),
+    [
+        (POLICY, "see the refund policy for damaged items"),
+        ("Your order has been shipped.", "You say your order has been shipped, but where is the tracking number?"),
+    ],
+)
+def test_a_person_may_quote_the_answer_after_a_pause(answer, prompt):
+    assert len(talk(turn("a", 0, "Help me", answer), turn("a", 20, prompt)).of(UserTurn)) == 2
+    assert len(talk(turn("a", 0, "Help me", answer), turn("a", 1.1, prompt)).of(UserTurn)) == 1
+
+
+def test_an_answer_in_a_programs_long_template_is_no_turn_once_the_template_is_known():
+    template = "You are given the last draft below. Read it with care, find what is wrong, and write a better one: "
+    drafts = [f"Draft {n} says that the {n} region sold most" for n in ("north", "south", "east", "west", "middle")]
+    laps = [turn("a", 20 * n, template + drafts[n], drafts[n + 1]) for n in range(4)]
+    assert len(talk(*laps).of(UserTurn)) == 1
+
+
+def round_trip(start, prompt=None, seconds=1):
+    root = span("request", start, start + 2 * seconds)
+    values = {ID: "c"} | ({"gen_ai.input.messages": message("user", prompt)} if prompt else {})
+    first = agent("triage", start, start + seconds, values, parent=root)
+    return first, agent("desk", start + seconds, start + 2 * seconds, {ID: "c"}, parent=root), root
+
+
+def runs(each, live=True):
+    driver = Driver(live=live)
+    for spans in each:
+        driver.send(*spans).wait()
+    return driver.flush()
+
+
+def test_a_person_who_asks_again_takes_a_turn_and_gets_no_handoff():
+    driver = runs(round_trip(6 * lap, "Any update?") for lap in range(4))
+    assert [step.text for step in driver.of(UserTurn)] == [driver.of(UserTurn)[0].text] * 4
+    assert driver.edges == {("triage", "desk", "handoff"): 4}
+
+
+def test_a_question_that_is_quoted_back_may_be_asked_again():
+    question = "Has the parcel for order 1042 left the warehouse in Leeds yet?"
+    assert len(talk(*(turn("a", 20 * n, question, f"{question} Not so far.") for n in range(3))).of(UserTurn)) == 3
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize(("pause", "turns"), [(30, 4), (0.1, 0), (3, 0)])
+def test_without_text_a_long_pause_between_runs_is_a_turn(live, pause, turns):
+    driver = runs((round_trip((2 + pause) * lap) for lap in range(5)), live)
+    assert [step.text for step in driver.of(UserTurn)] == [0] * turns
+
+
+def test_without_text_a_turn_comes_with_the_first_span_of_its_run():
+    running = agent("triage", 30, 99)
+    driver = (
+        Driver()
+        .send(*round_trip(0))
+        .wait()
+        .send(chat(30, 31, {ID: "c", "gen_ai.agent.name": "triage"}, parent=running))
+    )
+    assert [type(step) for step in driver.steps[-2:]] == [UserTurn, ModelCall]
+
+
+@pytest.mark.parametrize(
+    "lap",
+    [
+        lambda n: agent("ab"[n % 2], 30 * n, 30 * n + 1, {ID: "c"}),
+        lambda n: chat(30 * n, 30 * n + 1, {ID: "c"}),
+        lambda n: turn("a", 30 * n),
+    ],
+    ids=["a slow relay", "lone model calls", "answers but no prompts"],
+)
+def test_a_pause_alone_is_no_turn(lap):
+    assert not talk(*map(lap, range(5))).of(UserTurn)
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("skew", [25, 300])
+@pytest.mark.parametrize("prompt", ["", "Carry on, attempt {}"])
+def test_runs_that_alternate_between_clocks_that_differ_stop_passing_for_turns(live, skew, prompt):
+    laps = (round_trip(14 * lap + lap % 2 * skew, prompt.format(lap), seconds=7) for lap in range(40))
+    assert len(runs(laps, live).of(UserTurn)) <= (4 if live else 1)
+
+
+def test_runs_that_overlap_explain_the_gaps_between_them_in_a_sorted_file():
+    starts = sorted(14 * lap + lap % 2 * 25 for lap in range(40))
+    laps = (round_trip(start, f"Carry on, attempt {start}", seconds=7) for start in starts)
+    assert len(runs(laps, live=False).of(UserTurn)) <= 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_chat_in_a_shuffled_file_keeps_its_turns(seed):
+    laps = [round_trip(30 * lap, f"Where is order {lap}?") for lap in range(20)]
+    random.Random(seed).shuffle(laps)
+    assert len(runs(laps, live=False).of(UserTurn)) == 20

@@ -75,8 +75,8 @@ def test_records_hold_no_word_of_a_prompt_an_argument_or_a_result():
 def test_a_sample_of_phrases_says_nothing_of_single_words():
     sample = partial(phrases.sample, keyed=Keyed(SECRET))
     assert {sample(word) for word in WORDS.split()} == {sample("")}
-    assert not phrases.echoes(sample(WORDS), sample(" ".join(reversed(WORDS.split()))))
-    assert phrases.echoes(sample(WORDS), sample(f"They said that {WORDS}."))
+    assert not phrases.echo(sample(WORDS), sample(" ".join(reversed(WORDS.split()))), [b""])
+    assert phrases.echo(sample(f"They said that {WORDS}."), sample(WORDS), [b""])
 
 
 def test_a_repeated_call_is_looked_at_as_closely_after_a_replay():

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from engine.conversation_ids import is_plainly_unique
 from otel_receiver.counts import Counts
+from otel_receiver.spans.infer.pauses import Clocks, idle_time
 from otel_receiver.spans.infer.statements import StatementList
 from otel_receiver.spans.records import Prompt
 from otel_receiver.spans.tiered_map import TieredMap, tier_of
@@ -31,7 +32,12 @@ class Exchange(Struct, gc=False):
     prompt: Prompt = Prompt()
     answer: bytes = b""
     by_person: bool = False
-    """A person began the run, and said something new."""
+    """A person began the run, so no agent handed over to it."""
+    opener: str = ""
+    """The first agent that is named."""
+    is_whole: bool = False
+    """It has an agent's turn or a workflow, and is not just a call that lost its trace."""
+    has_text: bool = False
 
 
 class Run(Struct, frozen=True, gc=False, eq=False):
@@ -46,9 +52,6 @@ class Run(Struct, frozen=True, gc=False, eq=False):
     tools: dict[str, None]
     """`ImpliedTools`: the tools that had spans."""
 
-    def paused_after(self, previous: "Run", seconds: float = HUMAN_PAUSE_SECONDS) -> bool:
-        return self.outline.start - previous.outline.end >= seconds
-
 
 class _Listed(Struct, frozen=True, gc=False):
     place: float
@@ -58,26 +61,44 @@ class _Listed(Struct, frozen=True, gc=False):
 _place = attrgetter("place")
 
 
+class _Line(Struct, gc=False):
+    runs: list[_Listed]
+    clocks: Clocks
+
+
 class Conversations:
     def __init__(self, counts: Counts) -> None:
         self._counts = counts
-        self._runs: TieredMap[list[_Listed]] = TieredMap(MAX_RUNS, self._count_eviction)
+        self._runs: TieredMap[_Line] = TieredMap(MAX_RUNS, self._count_eviction)
 
     def add(self, key: Key, run: Run, place: float, now: float) -> None:
-        runs = self._runs.take(key) or []
+        line = self._runs.take(key) or _Line([], Clocks())
+        line.clocks.note(place)
+        runs = line.runs
         insort(runs, _Listed(place, run), key=_place)
         if len(runs) > _LISTED_RUNS:
             self._count_eviction(runs.pop(0))
-        self._runs.put(key, runs, tier_of(len(runs)), len(runs), now)
+        self._runs.put(key, line, tier_of(len(runs)), len(runs), now)
 
     def has_several(self, key: Key) -> bool:
-        return len(self._runs.get(key) or ()) > 1
+        line = self._runs.get(key)
+        return line is not None and len(line.runs) > 1
+
+    def may_have_paused(self, key: Key, run: Run) -> bool:
+        """False if the runs' clocks differ, or if another run was still going when this one began."""
+        line = self._runs.get(key)
+        if line is None:
+            return True
+        start = run.outline.start
+        after = bisect(line.runs, start + OVERLAP_SECONDS, key=_place)
+        unfinished = line.runs[after : after + _COMPARED_RUNS]
+        return not line.clocks.differ and all(listed.run.outline.start >= start for listed in unfinished)
 
     def before(self, keys: Iterable[Key], run: Run) -> list[Run]:
         """The last few runs before this one, latest first. Much older ones are forgotten."""
         found: list[_Listed] = []
-        for key in keys:
-            runs = self._runs.get(key) or []
+        for line in filter(None, map(self._runs.get, keys)):
+            runs = line.runs
             after = bisect(runs, run.outline.start + OVERLAP_SECONDS, key=_place)
             found += runs[max(after - _COMPARED_RUNS, 0) : after]
             if after > _KEPT_RUNS:
@@ -121,6 +142,12 @@ class History(Struct, gc=False):
     def earlier(self) -> list[Run]:
         """Latest first."""
         return self._conversations.before(self._keys, self.run)
+
+    def pause_after(self, earlier: list[Run]) -> float:
+        """How long the conversation was idle before this run, leaving out what clocks that differ can explain."""
+        if not earlier or not all(self._conversations.may_have_paused(key, self.run) for key in self._keys):
+            return 0.0
+        return idle_time(self.run.outline, [other.outline for other in earlier])
 
     def has_other_runs(self) -> bool:
         return any(map(self._conversations.has_several, self._keys))

@@ -10,7 +10,7 @@ from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER
 from otel_receiver.dialects.tool_names import tool_name
 from otel_receiver.spans.infer import waits
 from otel_receiver.spans.infer.context import Context
-from otel_receiver.spans.infer.conversations import Run
+from otel_receiver.spans.infer.conversations import HUMAN_PAUSE_SECONDS, Run
 from otel_receiver.spans.infer.open_calls import OpenCalls
 from otel_receiver.spans.infer.scheduler import Action
 from otel_receiver.spans.records import SpanRecord, Target
@@ -110,14 +110,16 @@ class Delegations(Struct, gc=False):
         """Emit the handoff from the conversation's previous run, if this one carries on from it."""
         history = self._context.history
         run = history.run
-        previous = next((other for other in history.earlier() if other.outline.last), None)
+        earlier = history.earlier()
+        previous = next((other for other in earlier if other.outline.last), None)
         if previous is None or run.exchange.by_person or not dialect_named(turn.dialect).order_is_handoff:
             return False
         first, last = previous.outline.first, previous.outline.last
         if not (first and last) or last.end > turn.start + OVERLAP_SECONDS:
             return False
         # With no prompt to go by, a run that starts from the top after a pause is taken for the user's next request.
-        if not run.exchange.prompt.digest and first.agent == turn.agent and run.paused_after(previous):
+        paused = history.pause_after(earlier[earlier.index(previous) :]) >= HUMAN_PAUSE_SECONDS
+        if not run.exchange.prompt.digest and first.agent == turn.agent and paused:
             return False
         self._infer(turn, last.agent, call=False, previous=previous)
         return True

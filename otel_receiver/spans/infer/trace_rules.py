@@ -83,6 +83,8 @@ class TraceRules(Struct, frozen=True, gc=False):
         if ids.outermost and (tree.activity or history.run.exchange.prompt.digest):
             shared.named_scopes.add(spans if history.conversation else tree.spans.values())
             history.join(ids.outermost, ids.services, now)
+            if spans and self._user_turns.may_lack_prompt():
+                shared.scheduler.wait(waits.FOR_EARLIER_RUNS, self._user_turns.decide, spans[0], spans[0].start)
 
     def reason_to_wait(self, span: SpanRecord) -> waits.Delay | None:
         """Whether a span that is on its way could change what this one means."""

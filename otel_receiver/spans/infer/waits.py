@@ -38,7 +38,7 @@ FOR_OTHER_TURNS: Final = Delay(holds_span=True)
 
 # A rule puts off a decision.
 FOR_EARLIER_RUNS: Final = UntilBatchEnds()
-"""A run has ended. If a clear pause came before it, a person began it, and that need wait no longer."""
+"""A run has ended, or shows no text. After a clear pause a person began it, and that need wait no longer."""
 FOR_EARLIER_PROMPT: Final = Delay()
 """Only a trace's first prompt can be a person's."""
 FOR_TOOL_SPANS: Final = Delay()

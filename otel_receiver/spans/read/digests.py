@@ -93,8 +93,9 @@ class Digests:
             span = replace(span, failed=failed, call_content=self._digester.call(text or None, answer, failed=failed))
         return span
 
-    def with_answer(self, span: SpanRecord, answer: Plain) -> SpanRecord:
-        return replace(span, answer=phrases.sample(text_of(parsed(answer)), self._keyed))
+    def with_answer(self, span: SpanRecord, reading: Reading) -> SpanRecord:
+        """An answer without words may be in a tool's arguments, as structured output is."""
+        return replace(span, answer=phrases.sample(reading.words or text_of(parsed(reading.answer)), self._keyed))
 
     def _prompt_of(self, text: str) -> Prompt:
         if not text:

@@ -151,7 +151,11 @@ class SpanReader:
         notes.add(record)
         if role != WRAPPER:
             self._coverage[service, dialect.name, role, reading.agent != "", complete, reading.undercounts] = None
-        if (plan.prompt is not None or reading.answer) if role == MODEL else may_open_run(record, reading):
+        if (
+            (plan.prompt is not None or reading.answer or reading.words)
+            if role == MODEL
+            else may_open_run(record, reading)
+        ):
             self._with_messages.append((start, place, reading, plan, values))
         return record
 
@@ -164,12 +168,12 @@ class SpanReader:
                 spans[place] = self._digests.with_messages(span, reading, plan, values, self._noted[span.trace])
             except Exception:  # noqa: BLE001 - the span still counts
                 self._report_error(batch, span.dialect)
-            if reading.answer and not reading.announced and span.role != WRAPPER:
+            if (reading.answer or reading.words) and not reading.announced and span.role != WRAPPER:
                 answer = span.end, place, reading
                 last_answers[span.trace] = max(last_answers.get(span.trace, answer), answer)
         self._with_messages = []
         for _, place, reading in last_answers.values():
-            spans[place] = self._digests.with_answer(spans[place], reading.answer)
+            spans[place] = self._digests.with_answer(spans[place], reading)
 
     def _notes_of(self, trace: str) -> TraceNotes:
         notes = self._notes.get(trace) or TraceNotes(trace, ToolEvidence(self._counts))
