@@ -59,7 +59,8 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ceiling_calls: Annotated[Count, about("Tool calls since the user spoke that warn despite progress")] = 1000
     ceiling_laps: Annotated[Count, about("Laps since the user spoke that warn despite progress")] = 100
     subagent_depth: Annotated[Count, about("Unanswered calls nested in one another that warn")] = 10
-    subagent_fan_out: Annotated[Count, about("Unanswered calls to subagents that warn")] = 50
+    subagent_fan_out: Annotated[Count, about("Calls to subagents with the same task that warn")] = 50
+    subagent_usd: Annotated[Amount, about("Dollars that warn in a tree of subagents that start others")] = 10.0
     storm_usd: Annotated[Amount, about("Dollars on one run repeated in fresh conversations that warn")] = 3.0
     stall_after: Annotated[Amount, about("Silent seconds after a tool call was announced that warn")] = 900.0
     context_share: Annotated[float, Meta(gt=0, le=1), about("Share of a model's window that is near its end")] = 0.9

@@ -6,6 +6,7 @@ from engine.detectors.cascade import Cascade
 from engine.detectors.context_cliff import ContextCliff
 from engine.detectors.cycle import Cycle
 from engine.detectors.explosion import Explosion
+from engine.detectors.fan_out import FanOut
 from engine.detectors.rate import Rate
 from engine.detectors.redundancy import Redundancy
 from engine.detectors.repetition import Repetition
@@ -21,6 +22,7 @@ DETECTORS: tuple[type[Detector], ...] = (
     Redundancy,
     Cascade,
     Explosion,
+    FanOut,
     ToolChain,
     TokenVelocity,
     CostVelocity,

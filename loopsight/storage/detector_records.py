@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from engine.detectors import budget, cascade, cycle, explosion, fresh_runs, rate, stall, storms, tool_chain
+from engine.detectors import budget, cascade, cycle, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
 from engine.state.scope import DetectorState
 from loopsight.storage.records import Ends, Key, Record
 
@@ -36,7 +36,21 @@ class Subagents(Record):
     running: int = 0
     unanswered: dict[str, int] = {}
     heights: dict[str, int] = {}
-    latest_task: int = 0
+    begun: dict[str, list[int]] = {}
+    depths: dict[tuple[str, str], int] = {}
+    tasks: dict[int, int] = {}
+
+
+class Tree(Record):
+    workers: dict[tuple[str, str], None] = {}
+    weight: float = 0.0
+    calls: int = 0
+    answers: int = 0
+    silent: dict[tuple[str, str], tuple[int, int]] = {}
+    started: dict[tuple[str, str], int] = {}
+    awaited: dict[str, tuple[int, int]] = {}
+    awaited_by_root: tuple[str, ...] = ()
+    plain_tools: dict[str, None] = {}
 
 
 class SameTool(Record):
@@ -107,6 +121,7 @@ DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "agent_budgets": (budget.AgentBudgets, AgentBudgets),
     "errors": (cascade.Errors, Errors),
     "subagents": (explosion.Subagents, Subagents),
+    "tree": (fan_out.Tree, Tree),
     "same_tool": (tool_chain.SameTool, SameTool),
     "unproven_calls": (tool_chain.UnprovenCalls, UnprovenCalls),
     "rates": (rate.Rates, Rates),

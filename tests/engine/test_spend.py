@@ -127,13 +127,13 @@ def test_a_prompt_near_the_window_is_a_notice_only_with_progress():
     assert (story.alerts(), "context_cliff" in story.notices()) == ({}, True)
 
 
-def test_unanswered_calls_explode_in_depth_or_breadth():
+def test_unanswered_calls_explode_in_depth_or_with_one_task():
     deep, wide = Story(), Story()
     for n in range(10):
         deep.handoff(f"a{n}", f"a{n + 1}", call=True, running=True)
     for n in range(50):
-        wide.handoff("boss", f"w{n}", call=True, running=True)
-    assert deep.alerts() == wide.alerts() == {"subagent_explosion": "WARNING"}
+        wide.call("boss", f"w{n}", "Audit the repository")
+    assert deep.alerts()["subagent_explosion"] == wide.alerts()["subagent_explosion"] == "WARNING"
 
 
 def test_a_modest_fan_out_and_calls_that_finish_are_no_explosion():

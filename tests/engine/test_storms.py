@@ -10,6 +10,7 @@ from engine.detectors import storms
 from engine.inputs import Finish, Steps, Stop
 from engine.steps import ModelCall, RunEnd, ToolCall, UserTurn
 from loopsight.storage.snapshot import Snapshot
+from tests.secret import SECRET
 from tests.story import START, Story, restored
 
 STORM = "conversation_storm"
@@ -21,7 +22,7 @@ class Traffic:
 
     def __init__(self, seed=0, content=True):
         self.chance, self.content = random.Random(seed), content
-        self.steps, self._ids, self._digester = [], itertools.count(), Digester(b"")
+        self.steps, self._ids, self._digester = [], itertools.count(), Digester(SECRET)
 
     def text(self):
         return " ".join(self.chance.choices(WORDS, k=8))
