@@ -35,7 +35,7 @@ _encode = json.Encoder().encode
 class Breadcrumbs:
     def __init__(self, listed: Iterable[str] = IDS_AND_TITLES) -> None:
         """A listed key may hold `*`."""
-        self._is_listed = re.compile("|".join(map(translate, listed)) or "(?!)").match
+        self._is_listed = lru_cache(maxsize=1024)(re.compile("|".join(map(translate, listed)) or "(?!)").match)
 
     def of(self, metadata: dict[str, object]) -> str:
         """As short JSON text."""
