@@ -4,6 +4,7 @@ Their agent spans are doubled, missing, or stand for a whole graph, and most nod
 says which agent or node made it, so the model calls stand for the agents' turns.
 """
 
+from msgspec import Struct, convert, json
 from xxhash import xxh3_64_hexdigest
 
 from otel_receiver.decode.model import Plain
@@ -17,6 +18,14 @@ _INNER_NODES = frozenset({"model", "agent", "call_model", "pre_model_hook", "pos
 _UNNAMED = "agent"
 _CONTROL_FLOW = ("ParentCommand", "GraphInterrupt")
 _ENVELOPES = ("output", "update", "messages", "data", "kwargs", "content")
+
+
+class _Metadata(Struct, gc=False):
+    lc_agent_name: str | None = None
+    langgraph_checkpoint_ns: str | None = None
+
+
+_decode_metadata = json.Decoder(_Metadata).decode
 
 
 def _refine(reading: Reading) -> None:
@@ -66,11 +75,17 @@ def _refine_openinference(reading: Reading) -> None:
         recover_usage(reading)
         return
     reading.undercounts = False
-    metadata = parsed(reading.hint)
-    if isinstance(metadata, dict):
-        reading.agent = reading.agent or str(metadata.get("lc_agent_name") or "")
-        reading.hint = metadata.get("langgraph_checkpoint_ns")
+    if metadata := _metadata(reading.hint):
+        reading.agent = reading.agent or metadata.lc_agent_name or ""
+        reading.hint = metadata.langgraph_checkpoint_ns
         _refine(reading)
+
+
+def _metadata(hint: Plain) -> _Metadata | None:
+    try:
+        return _decode_metadata(hint) if isinstance(hint, str) else convert(hint, _Metadata)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _refine_traceloop(reading: Reading) -> None:

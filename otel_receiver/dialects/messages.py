@@ -9,7 +9,7 @@ from otel_receiver.decode.model import Plain
 from otel_receiver.dialects.model import UNKNOWN, Reading
 from otel_receiver.scalars import count_of
 
-_MAX_ANNOUNCED = 32
+MAX_ANNOUNCED = 32
 _MAX_DEPTH = 8
 _PROMPT_KEYS = ("messages", "inputs", "prompt", "input", "task", "query", "question", "user_msg", "message")
 _TEXT_KEYS = ("parts", "content", "text", "arguments", "blocks", "message", "choices", "raw")
@@ -101,7 +101,7 @@ def announced_tools(messages: Plain) -> tuple[str, ...]:
                 name = use.get("name") if isinstance(use, dict) else part.get("toolName")
             if isinstance(name, str):
                 names.append(name)
-    return tuple(names[:_MAX_ANNOUNCED])
+    return tuple(names[:MAX_ANNOUNCED])
 
 
 def recover_usage(reading: Reading) -> None:

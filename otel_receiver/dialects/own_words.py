@@ -2,9 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
+from msgspec import Raw, Struct, json
+
+from engine.content import fits_parsed
 from otel_receiver.decode.model import Plain
 from otel_receiver.dialects.conventions import WITHHELD
+from otel_receiver.dialects.messages import MAX_ANNOUNCED
 
 _MAX_DEPTH = 12
 _TEXT_KEYS = frozenset(
@@ -22,10 +27,25 @@ _NOT_WORDS = re.compile("call|tool|result|redacted|blob|file|uri|image|audio").s
 _REASONING_TEXT = re.compile(r'"(?:reasoning_content|thinking)": ?"').search
 _BEGINS_AS_MESSAGES = re.compile(r"""\[?\s*\{\s*["']""").match
 # Some instrumentations record an object's repr where others record JSON.
-_REPR = re.compile(r'"?(\w*(?:Response|Message|Completion|Call)\w*)\((?:\s|\\n)*\w+=').match
+_REPR = re.compile(r'"?(?=\w++\()(\w*(?:Response|Message|Completion|Call)\w*)\((?:\s|\\n)*\w+=').match
 _TEXTS_IN_REPR = re.compile(r"""\b(?:text|content)=(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)")""").findall
 _ESCAPED_NEWLINE = re.compile(r"\\+n")
 _REPR_CHARACTERS = 8192
+
+
+class _Part(Struct, gc=False):
+    type: Literal["text", "tool_call"]
+    content: str | None = None
+    name: str = ""
+    arguments: Raw = Raw()
+
+
+class _Message(Struct, gc=False):
+    role: Literal["assistant"]
+    parts: list[_Part]
+
+
+_decode_standard = json.Decoder(tuple[_Message]).decode
 
 
 class _Found:
@@ -82,6 +102,25 @@ class _Found:
         # LangChain has each text twice.
         elif text and not text.isspace() and (not into or into[-1] != text):
             into.append(text)
+
+
+def standard_answer(recorded: Plain) -> tuple[str, tuple[str, ...]] | None:
+    """The words and the tools of an answer in the commonest form, at a third of the cost. None for any other."""
+    if type(recorded) is not str or '"parts"' not in recorded or not fits_parsed(recorded):
+        return None
+    try:
+        (message,) = _decode_standard(recorded)
+    except (ValueError, RecursionError):
+        return None
+    words, tools = "", []
+    for part in message.parts:
+        if part.type == "tool_call" and part.name and part.arguments:
+            tools.append(part.name)
+        elif words or not (text := part.content) or text in WITHHELD or text.isspace() or _REPR(text):
+            return None
+        else:
+            words = text
+    return words, tuple(tools[:MAX_ANNOUNCED])
 
 
 def own_words(answer: Plain, recorded: Plain) -> str | None:

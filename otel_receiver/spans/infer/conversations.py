@@ -80,9 +80,12 @@ class Conversations:
             self._count_eviction(runs.pop(0))
         self._runs.put(key, line, tier_of(len(runs)), len(runs), now)
 
-    def has_several(self, key: Key) -> bool:
-        line = self._runs.get(key)
-        return line is not None and len(line.runs) > 1
+    def has_several(self, keys: Iterable[Key]) -> bool:
+        for key in keys:
+            line = self._runs.get(key)
+            if line is not None and len(line.runs) > 1:
+                return True
+        return False
 
     def may_have_paused(self, key: Key, run: Run) -> bool:
         """False if the runs' clocks differ, or if another run was still going when this one began."""
@@ -150,4 +153,4 @@ class History(Struct, gc=False):
         return idle_time(self.run.outline, [other.outline for other in earlier])
 
     def has_other_runs(self) -> bool:
-        return any(map(self._conversations.has_several, self._keys))
+        return self._conversations.has_several(self._keys)

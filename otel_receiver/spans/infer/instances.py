@@ -29,10 +29,9 @@ class _Copy(Struct, gc=False, eq=False):
     until: float
     round: int
     lane: int = 0
-
-    @property
-    def instance(self) -> str:
-        return f"{self.round}.{self.lane}" if self.round or self.lane else ""
+    instance: str = ""
+    is_seated: bool = False
+    """No other copy has worked in its lane since it did."""
 
     def overlaps(self, start: float, end: float) -> bool:
         return start + OVERLAP_SECONDS < self.until and self.since + OVERLAP_SECONDS < end
@@ -54,17 +53,23 @@ class _Agent(Struct, gc=False):
         """Of two copies that work in one lane at once, the later one moves."""
         lanes = self.lanes
         if copy.lane >= len(lanes):
-            copy.lane = len(lanes)
-            lanes.append(copy)
+            self._put(copy, len(lanes))
             return
-        other, lanes[copy.lane] = lanes[copy.lane], copy
-        if other is copy or other.lane != copy.lane or not other.overlaps(span.start, span.end):
+        other = lanes[copy.lane]
+        if not other.overlaps(span.start, span.end):
+            self._put(copy, copy.lane)
             return
-        lanes[copy.lane], mover = (copy, other) if copy.since < other.since else (other, copy)
+        stayer, mover = (copy, other) if copy.since < other.since else (other, copy)
+        self._put(stayer, copy.lane)
         free = next((at for at, one in enumerate(lanes) if not one.overlaps(mover.since, mover.until)), len(lanes))
-        if free < MAX_LANES:
-            mover.lane = free
-            lanes[free : free + 1] = [mover]
+        if free < MAX_LANES and free != stayer.lane:
+            self._put(mover, free)
+
+    def _put(self, copy: _Copy, lane: int) -> None:
+        if lane < len(self.lanes):
+            self.lanes[lane].is_seated = False
+        self.lanes[lane : lane + 1] = [copy]
+        copy.lane, copy.instance, copy.is_seated = lane, _instance(copy.round, lane), True
 
 
 class Instances(Struct, gc=False):
@@ -77,27 +82,22 @@ class Instances(Struct, gc=False):
     def of_work(self, span: SpanRecord, agent: str) -> str:
         """For a model call or a tool call."""
         copy = self._copies.get((agent, span.invocation or span.parent))
-        if copy is None and span.role == MODEL:  # It may be the second record of a call.
-            copy = self._copies.get((agent, span.id))
-        state = self._agent(agent)
         if copy is None:
-            holder, is_open = self._holder(span, agent)
-            copy = self._copies.get((agent, holder))
+            copy = self._find(span, agent)
             if copy is None:
-                copy = _Copy(span.start, span.start, state.round_at(span.start))
-                if is_open and span.role == TOOL:  # Each of an agent's parallel tool calls may have its own wrapper.
-                    return copy.instance
-                self._copies[agent, holder] = copy
+                return _instance(self._agent(agent).round_at(span.start))
         if span.id not in self._tree.turns:  # Otherwise its time is that of the agents inside it.
-            copy.since, copy.until = min(copy.since, span.start), max(copy.until, span.end)
-            state.seat(copy, span)
+            if span.end > copy.until:
+                copy.until = span.end
+            if not copy.is_seated:
+                self._agent(agent).seat(copy, span)
         return copy.instance
 
     def of_caller(self, span: SpanRecord, agent: str) -> str:
         """For the agent that delegates through `span`, or to the turn that it is."""
         above = self._tree.spans.get(span.parent) if span.role == MODEL else None
         copy = self._copies.get((agent, self._holder(above or span, agent)[0]))
-        return (copy or _Copy(0.0, 0.0, self._agent(agent).round_at(span.start))).instance
+        return copy.instance if copy else _instance(self._agent(agent).round_at(span.start))
 
     def note_return(self, span: SpanRecord) -> None:
         """For a span that may be a call to an agent, or for the turn of an agent that was called without one."""
@@ -124,6 +124,17 @@ class Instances(Struct, gc=False):
         working = {agent_key(agent) for agent, _ in self._copies}
         self._agents = {key: state for key, state in self._agents.items() if key in working}
 
+    def _find(self, span: SpanRecord, agent: str) -> _Copy | None:
+        if span.role == MODEL and (copy := self._copies.get((agent, span.id))):  # A second record of one call.
+            return copy
+        holder, is_open = self._holder(span, agent)
+        copy = self._copies.get((agent, holder))
+        # A tool call is no sign of a copy by itself, since each of an agent's parallel calls may have its own wrapper.
+        if copy is None and not (is_open and span.role == TOOL):
+            round = self._agent(agent).round_at(span.start)
+            copy = self._copies[agent, holder] = _Copy(span.start, span.start, round, 0, _instance(round))
+        return copy
+
     def _agent(self, name: str) -> _Agent:
         key = agent_key(name)
         state = self._agents.get(key)
@@ -146,3 +157,7 @@ class Instances(Struct, gc=False):
             ):
                 return holder.id, False
         return holder.id, holder.role == MISSING
+
+
+def _instance(round: int, lane: int = 0) -> str:
+    return f"{round}.{lane}" if round or lane else ""

@@ -62,7 +62,9 @@ class UserTurns(Struct, gc=False):
 
     def decide_after_pause(self, span: SpanRecord) -> None:
         history = self._context.history
-        if not self._decided and history.pause_after(history.earlier()) >= SURE_PAUSE_SECONDS:
+        if self._decided or not history.has_other_runs():
+            return
+        if history.pause_after(history.earlier()) >= SURE_PAUSE_SECONDS:
             self.decide(span)
 
     def decide(self, span: SpanRecord) -> None:

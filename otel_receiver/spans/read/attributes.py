@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import json
 
 from engine.steps import MAX_AMOUNT, clip, clip_id
-from otel_receiver.decode import as_text, attributes_of, plain
+from otel_receiver.decode import as_text, plain
 from otel_receiver.decode.model import Details, Plain, Value
 from otel_receiver.dialects.conventions import ANSWER_TOOLS, REDACTED
 from otel_receiver.dialects.messages import announced_tools, parsed, recover_usage
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
-from otel_receiver.dialects.own_words import may_hold_reasoning, own_words, words_among
+from otel_receiver.dialects.own_words import may_hold_reasoning, own_words, standard_answer, words_among
 from otel_receiver.dialects.tool_names import reads_as_name
 from otel_receiver.scalars import amount_of
 from otel_receiver.spans.read.shapes import Plan
@@ -24,6 +25,7 @@ _ANSWER_EVENTS = (
     ("gen_ai.content.completion", "gen_ai.completion"),
 )
 _NAME_FIELDS = ("agent", "conversation", "target", "source", "tool", "model")
+_names_of = attrgetter(*_NAME_FIELDS)
 # "invoke_agent writer", "agent.writer", "Agent: writer", "writer.run" and "writer.agent" all name the writer.
 _SUBJECT = re.compile(
     r"(?:(?:invoke_agent|execute_tool|agent[ _]run|agent|tool)(?::\s*|\s+|\.(?!a?run$)|$))?"
@@ -62,9 +64,9 @@ def read_attributes(plan: Plan, values: Sequence[Value], span: Details) -> Readi
         _read_outcome(reading, plan)
     if plan.dialect.refine:
         plan.dialect.refine(reading)
-        for field in _NAME_FIELDS:
-            if (name := getattr(reading, field)) and name not in _fit_names:
-                setattr(reading, field, _fit(field, name))
+        if not _fit_names.issuperset(filter(None, _names_of(reading))):
+            for field in _NAME_FIELDS:
+                setattr(reading, field, _fit(field, getattr(reading, field)))
     if reading.role == TOOL:
         if not reading.tool:
             _name_from_span(reading)
@@ -91,24 +93,35 @@ def has_failed(span: Details) -> bool:
 
 def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:
     if reading.answer is None and plan.dialect.reads_events and reading.span.events:
-        reading.answer = next(filter(None, (_from_events(reading.span, *where) for where in _ANSWER_EVENTS)), None)
-    messages = None
-    if plan.texts is not None:
-        reading.words = _words_in_attributes(reading, plan, values)
-    elif reading.answer:
-        messages = parsed(reading.answer)
-        reading.words = own_words(messages, reading.answer)
+        for event, key in _ANSWER_EVENTS:
+            reading.answer = reading.answer or _from_events(reading.span, event, key)
+    tools = _read_words_and_tools(reading, plan, values) if reading.answer or plan.texts is not None else ()
     if plan.announced:
         reading.announced = tuple([clip(_as_name(plain(values[position]))) for position in plan.announced])
-    elif reading.answer and (type(reading.answer) is not str or '"tool' in reading.answer):
-        reading.announced = tuple(map(clip, announced_tools(messages or parsed(reading.answer))))
+    elif tools:
+        reading.announced = tuple(map(clip, tools))
     elif reading.answer is None and reading.agent and plan.finish is not None:
         reading.wants_tool = "tool" in str(plain(values[plan.finish]))
-    if reading.announced:
+    if reading.announced and not ANSWER_TOOLS.isdisjoint(reading.announced):
         reading.drop_answer_tools(ANSWER_TOOLS.__contains__)
     if reading.input_tokens == UNKNOWN or reading.output_tokens == UNKNOWN:
         recover_usage(reading)
         reading.undercounts = reading.input_tokens == UNKNOWN and len(values) >= _SDK_ATTRIBUTE_LIMIT
+
+
+def _read_words_and_tools(reading: Reading, plan: Plan, values: Sequence[Value]) -> tuple[str, ...]:
+    """Returns the tools that the answer asks for. It is parsed once at most."""
+    answer = reading.answer
+    if plan.texts is not None:
+        reading.words = _words_in_attributes(reading, plan, values)
+        may_ask = not plan.announced and (type(answer) is not str or '"tool' in answer)
+        return announced_tools(parsed(answer)) if may_ask else ()
+    if standard := standard_answer(answer):
+        reading.words, tools = standard
+        return tools
+    messages = parsed(answer)
+    reading.words = own_words(messages, answer)
+    return announced_tools(messages)
 
 
 def _words_in_attributes(reading: Reading, plan: Plan, values: Sequence[Value]) -> str | None:
@@ -118,7 +131,7 @@ def _words_in_attributes(reading: Reading, plan: Plan, values: Sequence[Value]) 
     ]
     if plan.reasoning is not None:
         texts.append((values[plan.reasoning].string_value, "reasoning"))
-    words = words_among(texts)
+    words = words_among(texts) if texts else ""
     if words == "" and may_hold_reasoning(reading.answer):
         return own_words(parsed(reading.answer), reading.answer) or ""
     return words
@@ -140,7 +153,7 @@ def _read_outcome(reading: Reading, plan: Plan) -> None:
 def _from_events(span: Details, name: str, key: str) -> Plain:
     for event in reversed(span.events or ()):
         if event.name == name:
-            return attributes_of(event.attributes).get(key)
+            return next((plain(pair.value) for pair in event.attributes or () if pair.key == key), None)
     return None
 
 

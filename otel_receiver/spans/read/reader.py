@@ -145,8 +145,11 @@ class SpanReader:
             target,
             tuple(map(clip, reading.follows)) if reading.follows else (),
             reading.operation == CREATE_AGENT,
-            said=said,
-            invocation=reading.invocation,
+            None,
+            None,
+            (),
+            said,
+            reading.invocation,
         )
         notes.add(record)
         if role != WRAPPER:

@@ -103,6 +103,8 @@ class Shapes:
             return tuple((field, positions[field]) for field in fields if field in positions)
 
         spends = role in (MODEL, AGENT)
+        # Only a dialect's own corrections look at a wrapper's content, which may be a whole history.
+        content = _TOOL_CONTENT if role == TOOL else _OTHER_CONTENT if spends or shape.dialect.refine else ()
         keys = map(str, shape.keys if role == MODEL else ())
         flat = {key: at for at, key in enumerate(keys) if key.startswith(conventions.FLAT_ANSWER)}
         plan = shape.plans[stated_operation] = Plan(
@@ -110,7 +112,7 @@ class Shapes:
             operation,
             shape.dialect,
             slots(_NAMES[role]),
-            slots(_TOOL_CONTENT if role == TOOL else _OTHER_CONTENT),
+            slots(content),
             slots(_COUNTS) if spends else (),
             positions.get("usd") if spends else None,
             None if role == TOOL else positions.get("prompt"),
