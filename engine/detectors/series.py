@@ -49,6 +49,7 @@ class Series(Struct, gc=False):
     last_input: float = 0.0
     output: float = 0.0
     prompt: int = 0
+    prompts_differ: bool = False
     words: int = 0
     failure: int = 0
     calls: int = 0
@@ -116,6 +117,7 @@ def join_by_task(table: dict[int, Series], service: str, run: FreshRun) -> int:
     if new:
         series.seen = [*series.seen, *sorted(new)][-MAX_STEPS:]
     series.first_input, series.failure, series.calls = run.first_input, run.failure, len(run.calls)
+    series.output = run.last_output
     return key
 
 
@@ -140,6 +142,7 @@ def join_by_size(table: dict[int, Series], service: str, run: FreshRun, usage: U
     series.first_input += (run.first_input - series.first_input) * share
     series.last_input += (run.last_input - series.last_input) * share
     series.output += (output - series.output) * share
+    series.prompts_differ = run.prompt != series.prompt
     series.prompt, series.words, series.failure, series.calls = run.prompt, words, run.failure, len(run.calls)
     return key
 

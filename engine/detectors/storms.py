@@ -1,6 +1,8 @@
 """conversation_storm: a service starts the same run again and again in fresh conversations, at real cost."""
 
 from itertools import islice
+from math import inf
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -10,7 +12,7 @@ from engine.alerting.lifecycle import Lifecycle
 from engine.bounded_map import make_room
 from engine.detectors.fresh_runs import MAX_STEPS, FreshRun
 from engine.detectors.groups import list_member
-from engine.detectors.series import Series, join_by_size, join_by_task, task_key
+from engine.detectors.series import LABEL_TOKENS, REMARK_TOKENS, Series, join_by_size, join_by_task, task_key
 from engine.findings import CRITICAL, WARNING, Finding, Trigger
 from engine.rules import RuleBook, Rules
 from engine.state.conversation import Conversation, Group, Subject
@@ -23,22 +25,25 @@ QUIET_SECONDS = 20.0
 """After which a run is taken to be over. One that crashes reports no end, and one that ends may have a sequel."""
 RUNS_PER_TICK = 2000
 MAX_WAITING = 50_000
+MAX_PROMPTS = 20_000
 MAX_SERIES = 4096
 MAX_SERIES_IN_STORM = 64
 
 ALLOWANCE_SECONDS = 6 * 3600
 """A job that takes longer than this to spend `storm_usd` is cheap."""
-NEGLIGIBLE_USD = 0.001
 COSTLY_RUN_USD, DEAR_RUN_USD = 0.03, 0.25
 BATCH_SECONDS = 8.0
 """Runs that come faster, and are alike only in size, may well be a batch."""
-DOUBTFUL_MULTIPLE, DOUBTFUL_RUNS = 10, 12
+SURE, DOUBTFUL, VERY_DOUBTFUL = 1, 10, 30
+DOUBTFUL_RUNS = 12
 CRITICAL_MULTIPLE, CRITICAL_RUNS = 5, 30
 
 
 class Runs(Struct):
     waiting: dict[str, float] = {}
     """When each young conversation that has not been compared was last heard from, the quietest first."""
+    prompts: dict[int, None] = {}
+    """Of the latest cheap runs."""
     series: dict[int, Series] = {}
 
 
@@ -81,13 +86,14 @@ class Storms:
                 return
             self._take_back(run, conversation)
         waiting = self.state.waiting
-        if waiting.pop(conversation.key, None) is None and len(waiting) >= MAX_WAITING:
-            self._count_eviction("runs", len(make_room(waiting, MAX_WAITING)))
+        if waiting.get(conversation.key) != conversation.heard:
+            if waiting.pop(conversation.key, None) is None and len(waiting) >= MAX_WAITING:
+                self._count_eviction("runs", len(make_room(waiting, MAX_WAITING)))
+            waiting[conversation.key] = conversation.heard
         if conversation.steps == MAX_STEPS:
             del conversation.states[FreshRun]
             self._end_task(run, conversation)
             return
-        waiting[conversation.key] = conversation.heard
         run.add(step)
         if self._breaker.trips and run.prompt:
             self._refuse_if_stopped(run, conversation)
@@ -102,19 +108,31 @@ class Storms:
         for key in due:
             del waiting[key]
             conversation = self._store.subjects.get(key)
-            if isinstance(conversation, Conversation) and conversation.account.weight >= NEGLIGIBLE_USD:
+            if isinstance(conversation, Conversation):
                 run: FreshRun | None = conversation.states.get(FreshRun)
-                if run and run.first_input:
+                if run and run.first_input and self._may_matter(run, conversation.account.weight):
                     self._compare(run, conversation, now)
         return bool(due)
+
+    def _may_matter(self, run: FreshRun, weight: float) -> bool:
+        """Most of a fleet's runs are cheap, and have a prompt of their own or none. They cost no more than this."""
+        prompts = self.state.prompts
+        if weight >= COSTLY_RUN_USD or run.prompt in prompts:
+            return True
+        if run.prompt:
+            if len(prompts) >= MAX_PROMPTS:
+                self._count_eviction("prompts", len(make_room(prompts, MAX_PROMPTS)))
+            prompts[run.prompt] = None
+        return False
 
     def _compare(self, run: FreshRun, conversation: Conversation, now: float) -> None:
         table, service, account = self.state.series, conversation.service, conversation.account
         rules = self._rules.of(service, run.agent)
         if len(table) >= MAX_SERIES:
-            dropped = make_room(table, MAX_SERIES, lambda series: series.paid_until).values()
+            dropped = make_room(table, MAX_SERIES, attrgetter("paid_until")).values()
             self._count_eviction("runs", sum(not series.is_over(run.began) for series in dropped))
-        keys = join_by_task(table, service, run), join_by_size(table, service, run, account.usage)
+        is_costly = account.weight >= COSTLY_RUN_USD
+        keys = join_by_task(table, service, run), join_by_size(table, service, run, account.usage) if is_costly else 0
         spent = account.usage.tokens, account.usage.usd, account.weight
         self._store.edit(conversation)
         run.counted = (*keys, *spent)
@@ -192,18 +210,28 @@ def _allowance(rules: Rules) -> float:
 
 
 def _is_storming(series: Series, rules: Rules) -> bool:
-    steady, each = series.steady, series.weight / series.runs
-    if steady and (
-        series.proven or (each >= COSTLY_RUN_USD and (series.pace >= BATCH_SECONDS or bool(series.failure)))
-    ):
+    multiple = _doubt(series)
+    if multiple == SURE:  # Such series add up to `storm_usd` together.
         return True
-    # People who ask the same question, or a batch, could look like this. They rarely pay so much for each answer.
     return (
-        (steady or series.proven)
-        and each >= DEAR_RUN_USD
-        and series.runs >= DOUBTFUL_RUNS
-        and series.excess(series.latest, _allowance(rules)) >= DOUBTFUL_MULTIPLE * rules.storm_usd
+        series.runs >= DOUBTFUL_RUNS and series.excess(series.latest, _allowance(rules)) >= multiple * rules.storm_usd
     )
+
+
+def _doubt(series: Series) -> float:
+    """The more that healthy traffic can look like it, the more times `storm_usd` a series has to spend."""
+    each = series.weight / series.runs
+    if not series.steady:  # People who ask the same question come at random, but their answers are seldom dear.
+        return DOUBTFUL if series.proven and each >= DEAR_RUN_USD else inf
+    if series.proven:
+        return DOUBTFUL if each < COSTLY_RUN_USD and series.output > REMARK_TOKENS else SURE
+    if series.failure:
+        return SURE
+    if series.pace >= BATCH_SECONDS:
+        return DOUBTFUL if series.prompts_differ and series.output <= LABEL_TOKENS else SURE
+    if series.calls:
+        return DOUBTFUL
+    return inf if series.prompts_differ else DOUBTFUL if each >= DEAR_RUN_USD else VERY_DOUBTFUL
 
 
 def _is_certain(series: Series) -> bool:

@@ -269,6 +269,7 @@ class Series(Record):
     last_input: float = 0.0
     output: float = 0.0
     prompt: int = 0
+    prompts_differ: bool = False
     words: int = 0
     failure: int = 0
     calls: int = 0
@@ -277,6 +278,7 @@ class Series(Record):
 
 class Runs(Record):
     waiting: dict[str, float] = {}
+    prompts: dict[int, None] = {}
     series: dict[int, Series] = {}
 
 

@@ -312,6 +312,30 @@ def test_a_storm_with_no_rhythm_warns_only_once_it_is_dear():
     assert story.alerts()[STORM] == "WARNING"
 
 
+@pytest.mark.parametrize(("calls", "usd", "limit"), [(CHECKS, 0.1, 30), ((), 0.3, 30), ((), 0.1, 90)])
+def test_a_fast_storm_without_content_could_be_a_batch_and_has_to_spend_more(calls, usd, limit):
+    traffic = Traffic(content=False)
+    for at in traffic.every(4, 1000):
+        traffic.run(at, calls=calls, usd=usd, took=1)
+    assert spent_until_caught(traffic.tell()) == pytest.approx(limit, rel=0.05)
+
+
+def test_a_batch_of_different_prompts_is_no_storm_however_dear():
+    traffic = Traffic()
+    for at in traffic.every(4, 400):
+        traffic.run(at, traffic.text(), "yes", output=1)
+    assert spent_until_caught(traffic.tell()) is None
+
+
+def test_cheap_runs_are_a_storm_if_they_come_fast_and_free_ones_never():
+    cheap, free = Traffic(), Traffic()
+    for at in cheap.every(1, 500):
+        cheap.run(at, usd=0.01)
+        free.run(at, usd=0)
+    assert 3 <= spent_until_caught(cheap.tell()) <= 3.2
+    assert spent_until_caught(free.tell()) is None
+
+
 def test_a_crash_loop_may_take_another_way_to_the_same_error():
     traffic = Traffic()
     for at in traffic.every(20, 40):
@@ -368,7 +392,7 @@ def test_a_flood_of_other_runs_is_bounded_and_does_not_hide_a_storm(monkeypatch)
     traffic = Traffic()
     heartbeat(traffic)
     for at in traffic.at_random(0.5, 1500):
-        traffic.run(at, traffic.text(), traffic.text(), wobble=20_000, usd=0.02)
+        traffic.run(at, traffic.text(), traffic.text(), wobble=20_000, usd=0.04)
     story = traffic.tell()
     assert spent_until_caught(story) < 4
     assert len(story.engine.storms.state.series) <= 65
