@@ -13,7 +13,7 @@ _USERINFO = re.compile(
     re.VERBOSE,
 )
 _BEFORE_PARAMETERS = (
-    re.compile(r"\A(?>.*?://)[^?#;]*+(?=.)", re.DOTALL),
+    re.compile(r"(?<!\S)(?>\S*?://)[^\s?#;]*+(?=[?#;])"),
     re.compile(r"(?<!\S)[^\s/]*+/[^\s?]*+(?=\?\S)"),
     re.compile(r"(?=[?#;][^\s=?#;]++=)"),
 )

@@ -45,6 +45,7 @@ def test_a_url_in_a_name_loses_its_credentials(name, expected):
         *("worker#2", "C# reviewer", "ready?", "org/repo#12", "Mailer#send", "@scope/tool", "ann@example.com"),
         *("vertex:claude-sonnet-4@20250514", "workers-ai:@cf/meta/llama", "agent:main:whatsapp:123@g.us"),
         *("https://social.test/@ann", "https://social.test:8443/@ann", "plan; then act"),
+        "https://docs.test reader #2",
     ],
 )
 def test_ordinary_names_and_ids_stay(name):
