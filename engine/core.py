@@ -80,7 +80,7 @@ class Engine:
                     self.storms.on_step(step, conversation)
             except Exception as error:  # noqa: BLE001 - one step must not cost the others
                 self._on_fault("engine", error)
-            if conversation.incidents:
+            if conversation.incidents and conversation.stretch.number != conversation.incidents[-1].halted_in:
                 self._follow_recovery(conversation, now, rules)
             if breaker.trips or breaker.paused:
                 breaker.heard_from(conversation, step, now, rules)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from engine.alerting.covering import Covers, covers
+from engine.alerting.covering import Covers
 from engine.alerting.incident import Alert, Incident, Outcome
 from engine.findings import Finding, Key
 from engine.rules import Rules
@@ -84,7 +84,7 @@ def states_of(
     covered: dict[Key, list[Alert]] = {}
     if incident and len(alerts) < len(incident.alerts):
         for alert in alerts:
-            covered[alert.finding.key] = [each for each in among.explained_by(alert) if covers(alert, each)]
+            covered[alert.finding.key] = among.covered_by(alert)
     else:
         for alert, cause in zip(alerts, causes, strict=True):
             if cause:
@@ -117,5 +117,7 @@ def states_of(
 
 def _summaries(alerts: list[Alert]) -> tuple[str, ...]:
     """The counts of edges come last, since they are many and add little to their cause."""
+    if not alerts:
+        return ()
     ordered = sorted(alerts, key=lambda alert: alert.finding.failure_class.per_edge)
     return tuple([alert.finding.summary() for alert in ordered[:MAX_COVERED]])

@@ -13,6 +13,9 @@ from engine.findings import Key
 
 _COVERABLE = frozenset(name for each in FAILURE_CLASSES.values() for name in each.covers)
 _PER_EDGE = tuple(name for name, each in FAILURE_CLASSES.items() if each.per_edge)
+_IN_SIDECAR = frozenset(name for name, each in FAILURE_CLASSES.items() if each.covers_in_sidecar is not None)
+_OF_AGENTS = frozenset(name for name, each in FAILURE_CLASSES.items() if each.per_edge or each.rank > SYMPTOM)
+"""The others are about the whole conversation's spending."""
 
 
 class Covers:
@@ -23,37 +26,61 @@ class Covers:
 
     def cause_of(self, alert: Alert) -> Alert | None:
         """The one that covers it, and that nothing covers in turn."""
-        cause = next((each for each in self._candidates(alert) if covers(each, alert)), None)
-        return cause and (self.cause_of(cause) or cause)
+        for cause in self._candidates(alert):
+            if covers(cause, alert):
+                return self.cause_of(cause) or cause
+        return None
 
     def open_cause_of(self, alert: Alert) -> Alert | None:
         """The most severe open alert that explains it. While the last one found still does, there is no search."""
         known = self._alerts.get(alert.cause) if alert.cause else None
         if known and known.level and explains(known, alert):
             return known
-        causes = (each for each in self._candidates(alert) if each.level and explains(each, alert))
-        return max(causes, key=lambda each: (each.level, each.finding.failure_class.rank), default=None)
+        causes = [each for each in self._candidates(alert) if each.level and explains(each, alert)]
+        return max(causes, key=_weight) if causes else None
 
-    def explained_by(self, cause: Alert) -> list[Alert]:
-        names = cause.finding.failure_class.covers
-        return [each for key, each in self._alerts.items() if key[0] in names and explains(cause, each)]
+    def covered_by(self, cause: Alert) -> list[Alert]:
+        finding, names = cause.finding, cause.finding.failure_class.covers
+        if finding.key[0] in _PER_EDGE:
+            near = self._at([(name, *finding.key[1:]) if name in _PER_EDGE else (name,) for name in names])
+        elif tangle := finding.tangle:
+            alerts = self._alerts.items()
+            near = [each for key, each in alerts if key[0] not in _OF_AGENTS or each.finding.agents[0] in tangle]
+        else:
+            near = list(self._alerts.values()) if names else []
+        return [each for each in near if covers(cause, each)]
 
     def _candidates(self, alert: Alert) -> Iterable[Alert]:
-        name, *agents = alert.finding.key
-        if name not in _COVERABLE:
+        """A quick choice, since an incident can have thousands of alerts."""
+        key = alert.finding.key
+        if key[0] not in _COVERABLE or len(self._alerts) == 1:
             return ()
-        if name not in _PER_EDGE:
+        if key[0] not in _OF_AGENTS:
             return self._alerts.values()
-        return [*self._off_edges, *filter(None, (self._alerts.get((other, *agents)) for other in _PER_EDGE))]
+        agent = alert.finding.agents[0]
+        near = [each for each, tangle in self._off_edges if (not tangle or agent in tangle) and each is not alert]
+        return near + self._at([(name, *key[1:]) for name in _PER_EDGE if name != key[0]])
+
+    def _at(self, keys: list[Key]) -> list[Alert]:
+        return [self._alerts[key] for key in keys if key in self._alerts]
 
     @cached_property
-    def _off_edges(self) -> list[Alert]:
-        return [alert for key, alert in self._alerts.items() if key[0] not in _PER_EDGE]
+    def _off_edges(self) -> list[tuple[Alert, frozenset[str] | None]]:
+        return [(each, each.finding.tangle) for key, each in self._alerts.items() if key[0] not in _PER_EDGE]
 
 
 def covers(cause: Alert, alert: Alert) -> bool:
     as_severe = cause.severity >= alert.severity and (not cause.level or cause.level >= alert.level)
     return as_severe and explains(cause, alert)
+
+
+def is_still_covered(alert: Alert, alerts: Mapping[Key, Alert]) -> bool:
+    """Quick enough for every step. False leaves it open."""
+    cause, finding = alerts.get(alert.cause or ()), alert.finding
+    if cause is None or cause.level < alert.level or finding.enforced or not cause.finding.trigger.stuck:
+        return False
+    tangle = cause.finding.tangle
+    return not tangle or finding.key[0] not in _OF_AGENTS or tangle.issuperset(finding.agents)
 
 
 def explains(cause: Alert, alert: Alert) -> bool:
@@ -66,29 +93,34 @@ def explains(cause: Alert, alert: Alert) -> bool:
     if as_in_sidecar(cause, alert):
         if finding.trigger.failure_class not in (reason.failure_class.covers_in_sidecar or ()):
             return False
-    elif not (reason.trigger.stuck or (reason.tangle and finding.failure_class.covers_in_sidecar is not None)):
+    elif not (reason.trigger.stuck or (reason.tangle and finding.key[0] in _IN_SIDECAR)):
         # A ceiling says nothing of why the run spends, though a cycle's does explain the counts of its edges.
         return False
     # Of two that could each explain the other, the greater does and never the reverse.
     return reason.trigger.failure_class not in finding.failure_class.covers or _standing(cause) > _standing(alert)
 
 
-def as_in_sidecar(*alerts: Alert) -> bool:
+def as_in_sidecar(cause: Alert, alert: Alert) -> bool:
     """The sidecar's routes bring no trace. There, the classes that the original has behave as they do in it."""
-    return all(not alert.trace and alert.finding.failure_class.covers_in_sidecar is not None for alert in alerts)
+    return (
+        not (cause.trace or alert.trace) and cause.finding.key[0] in _IN_SIDECAR and alert.finding.key[0] in _IN_SIDECAR
+    )
 
 
 def _concerns(cause: Alert, alert: Alert) -> bool:
     """A cycle or an edge accounts for the whole conversation's spending, but for the steps of only its own agents."""
     reason, finding = cause.finding, alert.finding
-    kind = finding.failure_class
-    if kind.name not in reason.failure_class.covers:
+    if finding.key[0] not in FAILURE_CLASSES[reason.key[0]].covers:
         return False
-    if not (kind.per_edge or kind.rank > SYMPTOM):
+    if finding.key[0] not in _OF_AGENTS:
         return True
     if reason.tangle:
         return reason.tangle.issuperset(finding.agents)
-    return not reason.failure_class.per_edge or reason.key[1:] == finding.key[1:]
+    return reason.key[0] not in _PER_EDGE or reason.key[1:] == finding.key[1:]
+
+
+def _weight(alert: Alert) -> tuple[int, int]:
+    return alert.level, alert.finding.failure_class.rank
 
 
 def _standing(alert: Alert) -> tuple[bool, int, int, float, Key]:

@@ -22,7 +22,7 @@ from msgspec import structs
 
 from engine.alerting.backing import most_backed
 from engine.alerting.changes import Change, ChangeKind, Trip, states_of
-from engine.alerting.covering import Covers, as_in_sidecar, covers, explains
+from engine.alerting.covering import Covers, as_in_sidecar, covers, explains, is_still_covered
 from engine.alerting.incident import Alert, Incident, importance
 from engine.alerting.incidents import Incidents
 from engine.failure_classes import CAUSE, FAILURE_CLASSES, ROOT_CAUSE
@@ -41,6 +41,7 @@ MAX_PATIENCE = 3 * 3600.0
 
 _PER_EDGE = frozenset(name for name, each in FAILURE_CLASSES.items() if each.per_edge)
 _COUNTED = frozenset(name for name, each in FAILURE_CLASSES.items() if each.counts_repeats)
+_CAUSES = frozenset(name for name, each in FAILURE_CLASSES.items() if each.rank == CAUSE)
 _SAME_TROUBLE = {name: each.same_trouble_as for name, each in FAILURE_CLASSES.items() if each.same_trouble_as}
 
 
@@ -69,7 +70,7 @@ class Lifecycle:
             table = subject.notices
         else:
             incident = subject.incidents[-1] if subject.incidents else None
-            if incident and finding.key[0] in _SAME_TROUBLE:
+            if incident and finding.key[0] in _SAME_TROUBLE and finding.key not in incident.alerts:
                 finding.key = _key_in(incident, finding.key)
             if incident is None or incident.stuck_in != stretch:
                 incident = self.incident_for(subject, finding, now, rules)
@@ -101,7 +102,7 @@ class Lifecycle:
         alert.finding, alert.detected, alert.in_doubt = finding, now, False
         if kind or alert.stretch != stretch:
             self._locate(alert, subject, incident)
-        if kind or alert.cause:
+        if kind or (alert.withheld and not is_still_covered(alert, table)):
             self._advance(kind, alert, subject, incident, now, rules)
         if (
             severity > NOTICE
@@ -227,13 +228,13 @@ class Lifecycle:
         """Makes the change, and tells of it unless a cause covers it. Without one, sees whether that still does."""
         if kind == "fired":
             alert.withheld, alert.resolved = True, 0.0
-        among = Covers(of.alerts if of else {})
-        cause = among.open_cause_of(alert)
+        table = of.alerts if of else {}
+        cause = Covers(table).open_cause_of(alert)
         if cause and as_in_sidecar(cause, alert):
             cause = None
         level_before, alert.cause = alert.level, cause.finding.key if cause else None
         if kind:
-            alert.level = max(alert.level, _level_of(alert, cause, among, rules))
+            alert.level = max(alert.level, _level_of(alert, cause, table, rules))
             alert.severity = max(alert.severity, alert.level)
             alert.announced_count = alert.finding.count
             if of:
@@ -259,15 +260,15 @@ class Lifecycle:
 def _key_in(incident: Incident, key: Key) -> Key:
     """An alert keeps its first key when its class changes, so that it stays one alert."""
     other = (_SAME_TROUBLE[key[0]], *key[1:])
-    return other if other in incident.alerts and key not in incident.alerts else key
+    return other if other in incident.alerts else key
 
 
-def _level_of(alert: Alert, cause: Alert | None, among: Covers, rules: Rules) -> int:
+def _level_of(alert: Alert, cause: Alert | None, table: Mapping[Key, Alert], rules: Rules) -> int:
     """Alerts that only judge the same steps in another way are as severe as one another."""
     kind, severity = alert.finding.failure_class, alert.finding.severity
     if kind.rank == ROOT_CAUSE:
-        causes = [each.level for each in among.explained_by(alert) if each.finding.failure_class.rank == CAUSE]
-        return max([severity, *causes])
+        inside = [each for key, each in table.items() if key[0] in _CAUSES and each.level > severity]
+        return max([severity, *(each.level for each in inside if explains(alert, each))])
     return min(severity, cause.level) if cause and kind.per_edge and kind.name not in rules.prevent else severity
 
 
