@@ -94,7 +94,8 @@ class Incident(Struct, gc=False):
             return "stopped"
         if self.allowed and not self.level:
             return "allowed"
-        if self.progressed_in > self.halted_in >= 0:
+        # An alert that goes on despite the progress, such as a budget's, still needs someone.
+        if self.progressed_in > self.halted_in >= 0 and all(a.stretch <= self.halted_in for a in self.open_alerts()):
             return "recovered"
         return None if self.level else "quiet"
 

@@ -19,8 +19,17 @@ ACROSS = Trigger(
     "cyclic_delegation",
     "across_conversations",
     "Cyclic delegation detected across conversations: {ring} ({count} rotations)",
+    advice="Each hop is a run of its own, so no one run can end it. Stop the incident, and pass on a count of hops.",
+    thresholds=("critical_threshold",),
 )
-CEILING = Trigger("cyclic_delegation", "ceiling", "{ring} has gone round {count} times across conversations", False)
+CEILING = Trigger(
+    "cyclic_delegation",
+    "ceiling",
+    "{ring} has gone round {count} times across conversations",
+    stuck=False,
+    advice="The agents are making progress. Check that the exchange has an end, or allow the loop by name.",
+    thresholds=("ceiling_laps",),
+)
 
 Hop = tuple[float, str, int, str]
 """When, in which conversation, a digest of the latest progress there, and the sender's task id."""

@@ -255,7 +255,7 @@ def _finding(members: list[Series], severity: int, rules: Rules) -> Finding:
     runs, usd = sum(series.runs for series in members), sum(series.weight for series in members)
     jobs = "the same run" if len(members) == 1 else f"the same {len(members)} runs"
     summary = f"{runs:,} fresh conversations repeated {jobs}, for ${{count}}"
-    trigger = Trigger("conversation_storm", "same_run", summary)
+    trigger = Trigger("conversation_storm", "same_run", summary, thresholds=("storm_usd",))
     limit, pace = rules.storm_usd, max(max(series.gap, series.pace) for series in members)
     return Finding(
         trigger,

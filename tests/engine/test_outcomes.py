@@ -72,6 +72,13 @@ def test_progress_before_a_relapse_is_no_recovery():
     assert state(story) == (False, "quiet")
 
 
+def test_a_run_that_is_still_over_its_budget_is_not_shown_as_recovered():
+    story = Story(budget_usd=0.5)
+    tool_loop(story, 8)
+    work(story)
+    assert state(story) == (True, None)
+
+
 def test_progress_is_no_recovery_from_a_budget_or_from_another_teams_loop():
     budget, teams = Story(budget_usd=1), Story()
     budget.model(usd=2.0)
