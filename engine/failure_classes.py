@@ -44,7 +44,7 @@ _DECLARED = (
         "Control keeps going round the same agents, and nothing new comes of it.",
         "Stop the run. Give one of the agents a rule for ending the exchange, or allow the loop by name.",
         rank=ROOT_CAUSE,
-        covers=("cyclic_delegation", "redundant_work", "cascade_failure", *_COUNTS),
+        covers=("cyclic_delegation", "redundant_work", "cascade_failure", "subagent_explosion", *_COUNTS),
         covers_in_sidecar=("cyclic_delegation", "repetitive_delegation"),
         counts_repeats=True,
         interaction_pattern="circular",

@@ -104,6 +104,8 @@ class Lifecycle:
             self._locate(alert, subject, incident)
         if kind or (alert.withheld and not is_still_covered(alert, table)):
             self._advance(kind, alert, subject, incident, now, rules)
+        if alert.cause and finding.key[0] in _CAUSES:
+            _keep_cycle_open(finding, table.get(alert.cause), now)
         if (
             severity > NOTICE
             and (rules.prevent or rules.prevent_cyclic_delegation)
@@ -270,6 +272,12 @@ def _level_of(alert: Alert, cause: Alert | None, table: Mapping[Key, Alert], rul
         inside = [each for key, each in table.items() if key[0] in _CAUSES and each.level > severity]
         return max([severity, *(each.level for each in inside if explains(alert, each))])
     return min(severity, cause.level) if cause and kind.per_edge and kind.name not in rules.prevent else severity
+
+
+def _keep_cycle_open(finding: Finding, cycle: Alert | None, now: float) -> None:
+    """Nested calls are answered long after their last lap, and those answers are still the cycle."""
+    if cycle and cycle.level and finding.tools and (cycle.finding.tangle or frozenset()).issuperset(finding.tools):
+        cycle.detected = now
 
 
 def _lower(alert: Alert, level: int, incident: Incident) -> None:

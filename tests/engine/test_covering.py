@@ -93,6 +93,16 @@ def test_a_cycle_is_as_severe_as_the_verdict_on_its_agents_but_trips_by_its_laps
     assert told(story) == [("fired", "cyclic_delegation"), ("escalated", "cyclic_delegation")]
 
 
+def test_a_cycle_of_nested_calls_is_one_alert_while_it_deepens_and_unwinds():
+    story, edges = Story(), ["ab", "ba"] * 15
+    for source, target in edges:
+        story.handoff(source, target, call=True, running=True, trace=TRACE)
+    for source, target in reversed(edges):
+        story.wait(4)
+        story.returned(source, target, "review it", "looks fine")
+    assert story.alerts() == {"cyclic_delegation": "CRITICAL"}
+
+
 def test_a_cycle_does_not_cover_another_agents_trouble():
     story = Story()
     story.ring("ab", 6, trace=TRACE)
