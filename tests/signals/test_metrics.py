@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from engine.failure_classes import FAILURE_CLASSES
 from engine.inputs import Steps, Stop, Tick
 from engine.steps import Delegation, ModelCall
 from exporters.otel.catalogue import MAX_SERIES, METRICS, SERIES_IDLE_SECONDS, TOKENS
@@ -88,7 +89,7 @@ def test_a_flood_of_names_is_bounded_adds_up_and_hides_no_alert():
             service.observe(laps(5, f"loop{i}", service=f"s{i}"))
         samples = service.scrape()
     for metric in METRICS:
-        assert sum(sample.name == metric.prometheus_name for sample in samples) <= MAX_SERIES + 72
+        assert sum(sample.name == metric.prometheus_name for sample in samples) <= MAX_SERIES + 6 * len(FAILURE_CLASSES)
     assert value(samples, "loopsight_delegations_total") == flood + 10 * (MAX_SERIES + 5)
     assert value(samples, "loopsight_unpriced_tokens_total") == flood
     assert value(samples, "loopsight_alerts_active", severity="warning", **CYCLE) == MAX_SERIES + 5
