@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from engine.steps import Delegation, ModelCall, ToolCall
+from engine.steps import Delegation, ModelCall, Return, ToolCall
 from tests.spans.driver import NAMES, Driver, agent, capture, chat, span, tool
 from tests.spans.test_captures import slowly
 
@@ -142,3 +142,22 @@ def test_no_captured_loop_is_split(name):
         found = {step.instance for step in driver.of(ModelCall | ToolCall | Delegation)}
         # A callee's first task is new.
         assert found <= ({"", "1.0"} if "delegate" in name else {""})
+
+
+def test_a_call_to_a_subagent_comes_before_its_work_if_the_caller_goes_on_meanwhile():
+    boss = agent("boss", 0, 20)
+    turn = agent("worker", 1, 7, parent=boss)
+    steps = run([*work(turn, 1, "a"), turn, *work(boss, 2, "poll", values={}), boss], live=False).steps
+    assert (type(steps[0]), steps[0].agent, steps[0].target, steps[0].running) == (Delegation, "boss", "worker", True)
+    assert [step.target for step in steps if type(step) is Return] == ["worker"]
+
+
+@MODES
+def test_the_receipt_of_a_tool_that_launches_a_subagent_is_not_its_answer(live):
+    boss = agent("boss", 0, 20)
+    values = {"gen_ai.tool.call.arguments": "Find it", "gen_ai.tool.call.result": "Started"}
+    launch = tool("spawn", 1, 1.1, values, parent=boss)
+    driver = run([launch, agent("worker", 1, 7, parent=launch), boss], live)
+    (call,), (end,) = driver.of(Delegation), driver.of(Return)
+    assert (call.running, end.time - call.time) == (True, pytest.approx(6))
+    assert end.content.arguments and not end.content.result

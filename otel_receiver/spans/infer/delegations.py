@@ -1,10 +1,12 @@
 """Who gave work to whom: as a span states it, as nesting shows it, or as the order of turns implies it."""
 
+from bisect import bisect, insort
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from engine.steps import Delegation, Return
+from engine.steps import Content, Delegation, Return
 from otel_receiver.dialects import dialect_named
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER
 from otel_receiver.dialects.tool_names import tool_name
@@ -14,11 +16,13 @@ from otel_receiver.spans.infer.conversations import HUMAN_PAUSE_SECONDS, Run
 from otel_receiver.spans.infer.open_calls import OpenCalls
 from otel_receiver.spans.infer.scheduler import Action
 from otel_receiver.spans.records import SpanRecord, Target
-from otel_receiver.spans.tree import MISSING, OVERLAP_SECONDS
+from otel_receiver.spans.tree import KEPT_SPANS, MISSING, OVERLAP_SECONDS
 
 NAMELESS_REPEATS = 3
 NAMELESS_CALLS = 32
 """An agent whose name is still to come may delegate so often to one agent, or in all, before we go on without it."""
+LAUNCH_MARGIN_SECONDS = 0.5
+"""An agent that takes this much longer than the tool around it was started in the background."""
 
 
 class Delegations(Struct, gc=False):
@@ -26,6 +30,11 @@ class Delegations(Struct, gc=False):
     _open_calls: OpenCalls
     _callees: dict[str, tuple[str, ...] | None] = {}
     """By missing span, the targets of the delegations that wait for its name. None once they no longer do."""
+    _model_calls: dict[str, list[float]] = {}
+    """By span, the starts of the model calls directly beneath it, in order."""
+
+    def add_model_call(self, span: SpanRecord) -> None:
+        insort(self._model_calls.setdefault(span.parent, []), span.start)
 
     def knows_both_agents(self, span: SpanRecord, target: Target) -> bool:
         context = self._context
@@ -86,7 +95,9 @@ class Delegations(Struct, gc=False):
             self._infer(turn, above.agent, call=tree.spans[turn.parent].role != MODEL)
 
     def trim(self) -> None:
-        self._callees = self._context.tree.kept(self._callees)
+        kept = self._context.tree.kept
+        self._callees = kept(self._callees)
+        self._model_calls = {id: starts[-KEPT_SPANS:] for id, starts in kept(self._model_calls).items()}
 
     def _was_called(self, turn: SpanRecord) -> bool:
         """Whether an agent with no tool span around it was still used as a tool."""
@@ -104,7 +115,18 @@ class Delegations(Struct, gc=False):
             return
         if source or not self._await_name(missing, turn.agent, self.turn, turn):
             source = source or context.owners.in_control(tool)
-            self._emit(tool, source, turn.agent, call=not tool_name(tool.tool).hands_off)
+            call = not tool_name(tool.tool).hands_off
+            # Durations do not depend on whose clock is right.
+            if call and turn.end - turn.start > tool.end - tool.start + LAUNCH_MARGIN_SECONDS:
+                self._emit(_as_launched(tool, turn), source, turn.agent, call=True, in_background=True)
+            else:
+                self._emit(tool, source, turn.agent, call=call)
+
+    def _caller_went_on(self, call: SpanRecord) -> bool:
+        """Whether the model was asked again, beside the call and while it ran."""
+        starts = self._model_calls.get(call.parent, ())
+        after = bisect(starts, call.start + OVERLAP_SECONDS)
+        return after < len(starts) and starts[after] < call.end - OVERLAP_SECONDS
 
     def _continues_previous_run(self, turn: SpanRecord) -> bool:
         """Emit the handoff from the conversation's previous run, if this one carries on from it."""
@@ -146,7 +168,16 @@ class Delegations(Struct, gc=False):
         scheduler.give_up_on_span(tree, missing.id)
         return False
 
-    def _emit(self, span: SpanRecord, source: str, target: str, *, call: bool, conversation: str = "") -> None:
+    def _emit(
+        self,
+        span: SpanRecord,
+        source: str,
+        target: str,
+        *,
+        call: bool,
+        conversation: str = "",
+        in_background: bool = False,
+    ) -> None:
         context = self._context
         service, conversation = span.service, conversation or context.ids.for_step(span)
         content = span.call_content or span.content
@@ -158,9 +189,23 @@ class Delegations(Struct, gc=False):
         time = span.end if span.role != TOOL and target != span.agent else span.start
         step = Delegation(time, service, conversation, source, span.trace, span.id, target, call)
         step.instance = context.instances.of_caller(span, source)
+        if call and (in_background or (span.role == AGENT and self._caller_went_on(span))):
+            # As one step, it would come after all that the caller did meanwhile.
+            step.time, step.running = span.start, True
+            where = service, conversation, source, span.trace, span.id
+            context.shared.emit(step)
+            context.shared.emit(Return(span.end, *where, target, span.failed, content, step.instance))
+            return
         if call:
             step.duration, step.content = span.end - span.start, content
         else:
             context.instances.note_handoff(target)
         step.failed = span.failed and (call or span.role == TOOL)
         context.shared.emit(step)
+
+
+def _as_launched(tool: SpanRecord, turn: SpanRecord) -> SpanRecord:
+    """The call lasts as long as the turn, and the tool's result is only a receipt."""
+    given = tool.call_content or tool.content
+    task = given and Content(given.arguments, arguments_sketch=given.arguments_sketch)
+    return replace(tool, end=tool.start + turn.end - turn.start, content=None, call_content=task)

@@ -74,6 +74,7 @@ class TraceRules(Struct, frozen=True, gc=False):
         for span in spans:
             if span.role == MODEL:
                 context.tools.add_model_call(span)
+                self._delegations.add_model_call(span)
             elif span.role == TOOL:
                 context.tools.add_tool(span)
             if not span.parent:
