@@ -9,6 +9,7 @@ from urllib.parse import quote, urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from engine.steps import Delegation
 from exporters.pages.render import render_summary
 from tests.pages.scenes import HOSTILE, TEAM, fleet, troubled
 from tests.service import running
@@ -88,7 +89,10 @@ def forgive(errors, expected):
 
 
 def test_the_report_can_be_clicked_through(page, tmp_path):
-    open_report(page, troubled(), tmp_path)
+    scene = troubled()
+    for _ in range(11):  # An edge that the cycle does not explain has an alert of its own.
+        scene.feed(Delegation, "pr-4127", "intake", target="archive")
+    open_report(page, scene, tmp_path)
     cards = page.get_by_role("article")
     expect(cards).to_have_count(2)
     button(page, "Warning").click()
@@ -99,9 +103,8 @@ def test_the_report_can_be_clicked_through(page, tmp_path):
         expect(cards.get_by_text(field).first).to_be_hidden()
         cards.get_by_text(block, exact=True).first.click()
         expect(cards.get_by_text(field).first).to_be_visible()
-    cards.get_by_text("more alerts").click()
-    cards.get_by_text("Provider error").first.click()
-    expect(cards.get_by_text("Error type").first).to_be_visible()
+    cards.get_by_text("1 more alert").click()
+    expect(cards.get_by_text("Repetitive delegation detected: intake → archive")).to_be_visible()
 
     expect(open_tab(page, "Session Activity").locator(".edge.loop")).to_have_count(3)
     page.keyboard.press("ArrowRight")
@@ -111,7 +114,7 @@ def test_the_report_can_be_clicked_through(page, tmp_path):
     page.get_by_text("Raw JSON").click()
     button(page, "Copy").click()
     expect(button(page, "Copied")).to_be_visible()
-    assert len(json.loads(page.evaluate("navigator.clipboard.readText()"))) == len(summary_of(troubled()).alerts)
+    assert len(json.loads(page.evaluate("navigator.clipboard.readText()"))) == len(summary_of(scene).alerts)
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(page, tmp_path):
