@@ -37,12 +37,12 @@ def steps_of(run: Run) -> Iterator[Step]:
             asked, answered = (text and text.translate(_AS_LETTERS) for text in (asked, answered))
         match step["kind"]:
             case "user":
-                # Spans cannot show that a person spoke unless they hold the prompt.
-                if "text" in step:
-                    yield UserTurn(end, *where, text=digester.prompt(step["text"]))
+                yield UserTurn(end, *where, text=digester.prompt(step["text"]) if "text" in step else 0)
             case "llm":
                 tokens = (step.get("tokens_in", 0), step.get("tokens_out", 0), step.get("cached", 0))
-                yield ModelCall(end, *where, "", "", step.get("model", ""), *tokens, usd=step.get("usd"))
+                yield ModelCall(
+                    end, *where, "", "", step.get("model", ""), *tokens, usd=step.get("usd"), duration=duration
+                )
             case "tool":
                 yield ToolCall(
                     end, *where, "", "", step["tool"], duration, failed, digester.tool(asked, answered, failed=failed)

@@ -13,6 +13,7 @@ from engine.detectors.cycle import Cycles
 from engine.detectors.groups import GroupDetectors
 from engine.detectors.overruling import overrule
 from engine.findings import Finding, Key
+from engine.judge.judge import Judgement
 from engine.rules import Rules
 from engine.state.conversation import Conversation, Stretch
 from engine.state.graph import Graph
@@ -41,8 +42,7 @@ class Dispatcher:
         self._on_tool_call = overriding(Detector.on_tool_call)
         self._on_delegation = overriding(Detector.on_delegation)
         self._on_agent_call = overriding(Detector.on_agent_call)
-        self._on_agent_answer = overriding(Detector.on_agent_answer)
-        self._on_unjudged_answer = overriding(Detector.on_unjudged_answer)
+        self._on_judgement = overriding(Detector.on_judgement)
         self._on_boundary = overriding(Detector.on_boundary)
         self._on_edge = overriding(Detector.on_edge)
         self._on_timer = overriding(Detector.on_timer)
@@ -88,6 +88,8 @@ class Dispatcher:
             conversation.stop_through = step.stop_through
         if conversation.states:
             self._detect(self._on_delegation, step, conversation, now, rules)
+        if step.call or conversation.work.judge.instances:
+            conversation.work.judge.pass_control(step)
         ended = step.time + step.duration
         graph = None
         turn = conversation.turn
@@ -95,7 +97,9 @@ class Dispatcher:
             graph = self._count_edge(step, conversation, turn, now, rules)
         excused = False
         if step.call:
-            excused = not step.running and self._answer(step, conversation, now, rules)
+            # One that runs in the background is judged by its task, unless it is one of several at a time.
+            is_known = not step.running or (step.content is not None and not explosion.is_fanning_out(conversation))
+            excused = is_known and self._answer(step, conversation, now, rules) and not step.running
             self._detect(self._on_agent_call, step, conversation, now, rules)
         if step.task and tracking.task_came_back(step, conversation, rules, self._ledger):
             excused = True
@@ -143,20 +147,24 @@ class Dispatcher:
 
     def _answer(self, step: Delegation | Return, conversation: Conversation, now: float, rules: Rules) -> bool:
         """Returns whether the call is no sign of being stuck."""
-        # A call that says nothing must not push the calls made inside it out of the window.
-        if not step.content or (rules.allow_loops and rules.allows_loop((step.agent, step.target))):
-            self._detect(self._on_unjudged_answer, step, conversation, now, rules)
+        if rules.allow_loops and rules.allows_loop((step.agent, step.target)):
             return False
-        excused = tracking.agent_answer(step, conversation, rules)
-        self._detect(self._on_agent_answer, step, conversation, now, rules)
-        return excused
+        judgement = tracking.agent_answer(step, conversation, rules)
+        self._weigh(judgement, conversation, now, rules)
+        return judgement is not None and (judgement.progress or (judgement.call.is_neutral and not step.failed))
+
+    def _weigh(self, judgement: Judgement | None, conversation: Conversation, now: float, rules: Rules) -> None:
+        if judgement and (judgement.stuck or judgement.call.errors):
+            self._detect(self._on_judgement, judgement, conversation, now, rules)
 
     def _tool_call(self, step: ToolCall, conversation: Conversation, now: float, rules: Rules) -> None:
         self._ledger.tool_call(step)
-        tracking.tool_call(step, conversation, rules)
+        self._weigh(tracking.tool_call(step, conversation, rules), conversation, now, rules)
         self._detect(self._on_tool_call, step, conversation, now, rules)
 
     def _model_call(self, step: ModelCall, conversation: Conversation, now: float, rules: Rules) -> None:
+        # It tells what came of the call before it, so what it costs itself is spent after that.
+        self._weigh(tracking.model_call(step, conversation, rules), conversation, now, rules)
         self._ledger.model_call(step, conversation, now)
         if conversation.incidents:
             self._incidents.charge(conversation)

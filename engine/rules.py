@@ -47,8 +47,8 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tool_chain_enabled: Annotated[bool, about("Watch tool chains and the call ceilings")] = True
     tool_chain_enforce: Annotated[bool, about("Alert on a tool chain even while the run progresses")] = False
 
-    stale_calls: Annotated[Count, about("Recent calls with nothing new that warn")] = 4
-    stale_window: Annotated[int, Meta(ge=1, le=50), about("How many calls count as recent")] = 5
+    stuck_score: Annotated[Amount, about("The judge's score at which an agent is stuck")] = 1.0
+    stop_score: Annotated[Amount, about("The judge's score that is critical, and so safe to stop on")] = 3.5
     poll_interval: Annotated[Amount, about("Seconds between cheap repeated calls that make them polling")] = 20.0
     same_error_limit: Annotated[Count, about("Repeats of one error that warn, whatever came between")] = 12
     same_tool_limit: Annotated[Count, about("Calls in a row to one tool that warn when content is not captured")] = 20
@@ -73,7 +73,9 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     service_budget_tokens: Annotated[Count | None, about("Tokens that one service may use in a UTC day")] = None
 
     allow_loops: Annotated[tuple[frozenset[str], ...], about("Groups of agents that are meant to loop")] = ()
-    allow_tools: Annotated[tuple[str, ...], about("Tools that are meant to be called again and again")] = ()
+    allow_tools: Annotated[tuple[str, ...], about("Tools that poll, and so are meant to repeat")] = ()
+    write_tools: Annotated[tuple[str, ...], about("Tools that change something and answer with a receipt")] = ()
+    normal_errors: Annotated[tuple[str, ...], about("Errors that are answers, each as TOOL or 'TOOL: KIND'")] = ()
 
     prevent_cyclic_delegation: Annotated[bool, about("Trip the breaker on a critical cycle")] = False
     prevent_max_rotations: Annotated[Count | None, about("Trip at this many laps instead")] = None

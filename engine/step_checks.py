@@ -4,8 +4,21 @@ import re
 
 from msgspec import DecodeError, json, structs
 
-from engine.content import SKETCH_WORDS
-from engine.steps import MAX_AMOUNT, MAX_TIME, Delegation, ModelCall, Return, Step, ToolCall, UserTurn, clip, clip_id
+from engine.content.problems import is_problem
+from engine.secret import MARK_BYTES
+from engine.steps import (
+    MAX_AMOUNT,
+    MAX_SKETCH_BYTES,
+    MAX_TIME,
+    Delegation,
+    ModelCall,
+    Return,
+    Step,
+    ToolCall,
+    UserTurn,
+    clip,
+    clip_id,
+)
 
 MAX_ANNOUNCED = 128
 MAX_BREADCRUMBS_LENGTH = 16_384
@@ -17,7 +30,7 @@ _MAX_DERIVED = 2**53
 
 _is_id = re.compile("[0-9a-f]{0,32}").fullmatch
 _decode_labels = json.Decoder(dict[str, str | float | bool]).decode
-_SKETCH_SIZES = frozenset(range(0, 2 * SKETCH_WORDS + 1, 2))
+_SKETCH_SIZES = frozenset(range(0, MAX_SKETCH_BYTES + 1, MARK_BYTES))
 
 
 def clip_and_check(step: Step) -> bool:
@@ -25,12 +38,15 @@ def clip_and_check(step: Step) -> bool:
     step.service, step.conversation, step.agent = clip(step.service), clip_id(step.conversation), clip(step.agent)
     if not (0 <= step.time < MAX_TIME and _is_id(step.trace) and _is_id(step.span)):
         return False
+    if isinstance(step, ModelCall | ToolCall | Delegation | Return):
+        step.instance = clip(step.instance)
     if isinstance(step, ModelCall):
         step.model = clip(step.model)
         step.announced = tuple(map(clip, step.announced[:MAX_ANNOUNCED]))
         counts = (step.input_tokens, step.output_tokens, step.cache_read_tokens, step.cache_write_tokens, step.calls)
         derived = 0 <= (step.usd or 0) <= _MAX_DERIVED and 0 <= step.context_window <= _MAX_DERIVED
-        return derived and min(counts) >= 0 and max(counts) <= _MAX_TOKENS
+        well_formed = len(step.said or b"") in _SKETCH_SIZES and 0 <= step.duration < MAX_TIME
+        return derived and well_formed and min(counts) >= 0 and max(counts) <= _MAX_TOKENS
     if isinstance(step, ToolCall):
         step.tool = clip(step.tool)
     elif isinstance(step, Delegation | Return):
@@ -45,11 +61,15 @@ def clip_and_check(step: Step) -> bool:
         if step.breadcrumbs and not _are_labels(step.breadcrumbs):
             step.breadcrumbs = ""
     if content := step.content:
-        numbers = (content.arguments, content.result, content.result_shape, content.result_size)
-        if min(numbers) < 0 or not {len(content.arguments_sketch), len(content.result_sketch)} <= _SKETCH_SIZES:
+        numbers = (content.arguments, content.result, content.result_shape, content.result_size, content.arguments_size)
+        if (
+            min(numbers) < 0
+            or not {len(content.gist), len(content.about), len(content.task)} <= _SKETCH_SIZES
+            or not is_problem(content.problem)
+        ):
             return False
         if max(numbers) > _MAX_DIGEST:
-            names = ("arguments", "result", "result_shape", "result_size")
+            names = ("arguments", "result", "result_shape", "result_size", "arguments_size")
             step.content = structs.replace(content, **dict(zip(names, map(_narrowed, numbers), strict=True)))
     return isinstance(step, Return) or 0 <= step.duration < MAX_TIME
 

@@ -17,6 +17,9 @@ from engine.urls import without_credentials
 MAX_NAME_LENGTH = 256
 MAX_AMOUNT = 10**10
 """Of tokens or dollars that a sender may state: more than any real call, yet totals stay within 64 bits."""
+SUBSTANTIAL_BYTES = 200
+"""A shorter result is rightly the same for different calls."""
+MAX_SKETCH_BYTES = 64
 MAX_TIME = 2**35
 """In epoch seconds: later than any real clock, and earlier than any real time in milliseconds."""
 DEFAULT_CONVERSATION = "default"
@@ -44,22 +47,28 @@ def _ended_with_hash(shown: str, whole: str) -> str:
 
 
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Digests of what a call was asked and what it answered. Zero means not captured."""
+    """Keyed digests of what a call was asked and what it answered. Zero means not captured.
+
+    A sketch is up to 16 marks of four bytes, each the digest of one clause or word.
+    """
 
     arguments: int = 0
     result: int = 0
-    """With ids and clocks masked."""
     result_shape: int = 0
-    """With every number masked as well. For an error, without the words that it echoes from the arguments instead."""
+    """Without ids and numbers. For a problem, without the words that it echoes from the arguments as well."""
     result_size: int = 0
-    arguments_sketch: bytes = b""
-    result_sketch: bytes = b""
-    reads_as_error: bool = False
-    """The call is not marked as failed, but its result begins as an error does."""
-    passing_error: bool = False
-    """The error is of a kind that is worth retrying, such as a rate limit."""
     arguments_size: int = 0
     """Like `result_size`, it is in bytes, and telemetry that holds no text may still state it."""
+    gist: bytes = b""
+    """A sketch of an agent's answer, or of a tool's result if that is substantial."""
+    about: bytes = b""
+    """A sketch of the names in the arguments that the result quotes. For a problem or a task, of their numbers too."""
+    task: bytes = b""
+    """A sketch of what an agent was asked."""
+    problem: str = ""
+    """Our own name for the error or the empty answer that the result reads as, whether or not the call is flagged."""
+    moved: bool = False
+    """The same call gave the same words before, and a figure among them has gone on in one direction."""
 
 
 class BaseStep(Struct, tag_field="kind", omit_defaults=True, gc=False):
@@ -127,6 +136,8 @@ class ModelCall(BaseStep, tag="model"):
     A call has it on one step. Where the input tells the words after the call, that is a later step with no `calls`.
     """
     instance: str = ""
+    duration: float = 0.0
+    """Zero if not known."""
 
 
 class ToolCall(BaseStep, tag="tool"):

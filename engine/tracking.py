@@ -2,35 +2,49 @@
 
 from engine.bounded_map import make_room
 from engine.content import digest_name
-from engine.progress import WAIT
+from engine.judge.by_size import WOBBLE
+from engine.judge.judge import Call, Judgement
+from engine.judge.pauses import CHEAP_USD_PER_SECOND
 from engine.rules import Rules
 from engine.state.conversation import Conversation
 from engine.state.ledger import Ledger
-from engine.steps import Delegation, Return, ToolCall, UserTurn
+from engine.steps import Delegation, ModelCall, Return, ToolCall, UserTurn
 
 MAX_OPEN_TASKS = 10_000
 MAX_BOUNCES = 4
+PATIENT_PROMPTS = 8
+"""A person may ask the same so many times in a row. More often, it is a program that keeps the run going."""
 
 
-def tool_call(step: ToolCall, conversation: Conversation, rules: Rules) -> None:
+def tool_call(step: ToolCall, conversation: Conversation, rules: Rules) -> Judgement | None:
     conversation.work.tool_calls += 1
-    _judge_call(step, step.tool, step.time, step.duration, conversation, rules)
-    if step.duration >= rules.poll_interval and conversation.work.memory.verdict == WAIT and not step.failed:
+    judgement = _judge_call(step, step.tool, step.time, conversation, rules)
+    if step.duration >= rules.poll_interval and conversation.work.judge.has_just_rested() and not step.failed:
         conversation.excuse_laps()
+    return judgement
 
 
-def agent_answer(step: Delegation | Return, conversation: Conversation, rules: Rules) -> bool:
-    """Judge a call to another agent that has returned. Returns whether it is no sign of being stuck."""
+def agent_answer(step: Delegation | Return, conversation: Conversation, rules: Rules) -> Judgement | None:
     duration = step.duration if isinstance(step, Delegation) else 0.0
-    progressed = _judge_call(step, step.target, step.time + duration, duration, conversation, rules)
-    return progressed or (conversation.work.memory.verdict == WAIT and not step.failed)
+    conversation.work.judge.pauses.thinking += duration
+    return _judge_call(step, step.target, step.time + duration, conversation, rules)
+
+
+def model_call(step: ModelCall, conversation: Conversation, rules: Rules) -> Judgement | None:
+    judgement = conversation.work.judge.judge_model_call(step, conversation.account.weight, rules)
+    if judgement and judgement.progress:
+        _progress(step.time, conversation)
+    return judgement
 
 
 def user_turn(step: UserTurn, conversation: Conversation) -> None:
     work = conversation.work
-    if step.text and not work.memory.is_new(step.text):
-        return
-    work.memory.latest_work = step.text
+    if work.asked.last_seen(step.text, 1) if step.text else _repeats_a_dear_turn(step, conversation):
+        work.repeated_prompts += 1
+        if work.repeated_prompts > PATIENT_PROMPTS:
+            return
+    else:
+        work.latest_work, work.repeated_prompts = step.text, 0
     # A prompt that is reported after the steps that it caused must not wipe their counts while they go on.
     late = work.one_run_only and step.time < conversation.time
     work.one_run_only, work.turn_ends_with_run = False, late
@@ -57,7 +71,7 @@ def task_came_back(step: Delegation, conversation: Conversation, rules: Rules, l
     del tasks[step.task]
     conversation.content_seen = True
     bouncing, bounces = work.bouncing
-    if not work.memory.is_new(digest_name(step.task)):
+    if work.asked.last_seen(digest_name(step.task), 1):
         work.bouncing = (step.task, min(bounces + 2, 2 * MAX_BOUNCES) if step.task == bouncing else 1)
         return False
     # While one task keeps coming back, those that finish beside it must not cover for it.
@@ -75,27 +89,30 @@ def task_came_back(step: Delegation, conversation: Conversation, rules: Rules, l
     return True
 
 
-def _judge_call(
-    step: ToolCall | Delegation | Return,
-    callee: str,
-    ended: float,
-    duration: float,
-    conversation: Conversation,
-    rules: Rules,
-) -> bool:
-    """Returns whether it was progress."""
-    memory, content = conversation.work.memory, step.content
-    memory.begin_call(ended, conversation.account.weight, rules)
-    if content is None:
-        verdict = memory.judge_blind()
-    elif step.failed:
-        verdict = memory.judge_failure(digest_name(callee), content, duration)
-    else:
-        verdict = (memory.judge_tool if type(step) is ToolCall else memory.judge_call)(digest_name(callee), content)
-    conversation.content_seen |= content is not None
-    if not memory.note(verdict, step.agent, callee, rules):
-        return False
+def _repeats_a_dear_turn(step: UserTurn, conversation: Conversation) -> bool:
+    """Where prompts are not captured, one that is sent again shows in the length of the answers that it draws."""
+    work, account = conversation.work, conversation.account
+    time, output, weight = work.last_prompt
+    work.last_prompt = (step.time, account.usage.output_tokens, account.weight)
+    differences = work.asked.size_differences(0, account.usage.output_tokens - output, 0)
+    is_dear = account.weight - weight > (step.time - time) * CHEAP_USD_PER_SECOND
+    return is_dear and any(abs(more) <= 2 * WOBBLE for more, _ in differences)
+
+
+def _judge_call(step: Call, callee: str, ended: float, conversation: Conversation, rules: Rules) -> Judgement | None:
+    work, content = conversation.work, step.content
+    judgement = work.judge.judge_call(step, callee, ended, conversation.account.weight, rules)
+    if content and (content.arguments or content.result):
+        conversation.content_seen = True
+        # A first call to an agent has nothing to be compared with, so it proves nothing beyond its conversation.
+        if judgement and judgement.progress and (type(step) is ToolCall or work.judge.calls > 1):
+            work.latest_work = content.arguments ^ content.result_shape << 1
+    if judgement and judgement.progress:
+        _progress(step.time, conversation)
+    return judgement
+
+
+def _progress(time: float, conversation: Conversation) -> None:
     # A call to an agent dates from its start, so that a loop inside it still counts if it is reported later.
-    began, time, now = conversation.stretch.began, step.time, conversation.heard
+    began, now = conversation.stretch.began, conversation.heard
     conversation.progress(began if time < began else time if time < now else now)
-    return True

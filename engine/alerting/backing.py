@@ -1,6 +1,7 @@
 """How far changed settings still back a finding that was made under the old ones."""
 
 from engine.findings import CRITICAL, NOTICE, Finding, grade
+from engine.judge.tools import is_listed
 from engine.rules import Rules
 
 
@@ -8,6 +9,8 @@ def most_backed(finding: Finding, old: Rules, new: Rules) -> int:
     """The highest severity that it may keep. What this cannot tell, the detector's next finding settles."""
     if _is_excused(finding, new) and not _is_excused(finding, old):
         return NOTICE
+    if finding.score and (old.stuck_score, old.stop_score) != (new.stuck_score, new.stop_score):
+        return grade(finding.score, new.stuck_score, new.stop_score)
     names = finding.trigger.thresholds
     if all(getattr(old, name, None) == getattr(new, name, None) for name in names):
         return CRITICAL
@@ -24,5 +27,6 @@ def _is_excused(finding: Finding, rules: Rules) -> bool:
         return True
     if finding.tangle or finding.failure_class.per_edge:
         return rules.allows_loop(agents)
-    meant = (callee in rules.allow_tools or rules.allows_loop((*agents, callee)) for callee in finding.tools)
+    patterns = (*rules.allow_tools, *rules.write_tools, *(each.partition(": ")[0] for each in rules.normal_errors))
+    meant = (is_listed(callee, patterns) or rules.allows_loop((*agents, callee)) for callee in finding.tools)
     return finding.trigger.stuck and bool(finding.tools) and all(meant)

@@ -185,7 +185,7 @@ class Lifecycle:
 
     def _quiet(self, subject: Subject, alerts: list[Alert], now: float) -> list[Alert]:
         """Those that have been quiet for long enough. The subject is woken again for the others."""
-        call_pace = subject.work.memory.gap if isinstance(subject, Conversation) and subject.stuck else 0.0
+        call_pace = subject.work.judge.pauses.gap if isinstance(subject, Conversation) and subject.stuck else 0.0
         quiet = []
         for alert in alerts:
             patience = min(max(PACES_TO_RESOLVE * (alert.finding.pace or call_pace), alert.patience), MAX_PATIENCE)

@@ -2,15 +2,14 @@
 
 from engine.detectors.base import Detector
 from engine.detectors.budget import Budget
-from engine.detectors.cascade import Cascade
 from engine.detectors.context_cliff import ContextCliff
 from engine.detectors.cycle import Cycle
 from engine.detectors.explosion import Explosion
 from engine.detectors.fan_out import FanOut
 from engine.detectors.rate import Rate
-from engine.detectors.redundancy import Redundancy
 from engine.detectors.repetition import Repetition
 from engine.detectors.stall import Stall
+from engine.detectors.stuck import Stuck
 from engine.detectors.tool_chain import ToolChain
 from engine.detectors.velocity import CostVelocity, TokenVelocity
 
@@ -19,8 +18,7 @@ DETECTORS: tuple[type[Detector], ...] = (
     Cycle,
     Repetition,
     Rate,
-    Redundancy,
-    Cascade,
+    Stuck,
     Explosion,
     FanOut,
     ToolChain,

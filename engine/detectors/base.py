@@ -1,6 +1,7 @@
 """What a detector can look at. It only says what it sees: the life cycle fires, escalates and resolves."""
 
 from engine.findings import Finding, Key
+from engine.judge.judge import Judgement
 from engine.rules import RuleBook, Rules
 from engine.state.conversation import Conversation
 from engine.state.graph import Edge, Graph
@@ -31,11 +32,8 @@ class Detector:
     def on_agent_call(self, step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
         """A call to another agent has begun or returned."""
 
-    def on_agent_answer(self, step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
-        """A call to another agent has returned with content, and has been judged for progress."""
-
-    def on_unjudged_answer(self, step: Delegation | Return, conversation: Conversation, rules: Rules) -> Finding | None:
-        """A call to another agent has returned without content, or inside a loop that is allowed."""
+    def on_judgement(self, judgement: Judgement, conversation: Conversation, rules: Rules) -> Finding | None:
+        """The judge has found that a call shows its agent to be stuck, or that it drew an error."""
 
     def on_boundary(self, step: UserTurn | RunEnd, conversation: Conversation, rules: Rules) -> Finding | None:
         """A person has spoken, or a run has ended."""

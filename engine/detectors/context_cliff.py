@@ -8,6 +8,8 @@ from engine.steps import ModelCall
 
 CLIFF = Trigger("context_cliff", "window", "{agent} sent {tools} a prompt of {count} tokens", stuck=False)
 
+RECENT_CALLS = 5
+
 
 class ContextCliff(Detector):
     def on_model_call(self, step: ModelCall, conversation: Conversation, rules: Rules) -> Finding | None:
@@ -16,8 +18,8 @@ class ContextCliff(Detector):
         # A prompt that was accepted although it is larger than the window shows that the window is not that one.
         if not limit <= tokens <= window or not window or step.calls != 1:
             return None
-        memory = conversation.work.memory
-        progressing = not conversation.stuck and 0 < memory.progressed_at > memory.calls - rules.stale_window
+        judge = conversation.work.judge
+        progressing = not conversation.stuck and 0 < judge.worked_at > judge.calls - RECENT_CALLS
         critical_at = (limit + window) / 2 if conversation.stuck else window
         severity = NOTICE if progressing else grade(tokens, limit, critical_at)
         return Finding(

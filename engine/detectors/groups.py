@@ -47,7 +47,7 @@ class GroupDetectors:
 
     def on_open_edge(self, step: Delegation, route: RouteKey, conversation: Conversation, rules: Rules) -> None:
         """A delegation that is on no cycle of its own conversation."""
-        hop = (step.time, conversation.id, conversation.work.memory.latest_work, step.task)
+        hop = (step.time, conversation.id, conversation.work.latest_work, step.task)
         if self.state.lockstep.add(route, hop, rules):
             self._check_route(route, conversation.heard)
 
@@ -93,7 +93,7 @@ class GroupDetectors:
 
         def latest_work(id: str) -> int:
             conversation = self._store.conversation(id, service)
-            return conversation.work.memory.latest_work if conversation else 0
+            return conversation.work.latest_work if conversation else 0
 
         found = self.state.lockstep.check(key, rules, latest_work)
         if found is None:

@@ -3,6 +3,7 @@
 from itertools import islice
 from math import inf
 from operator import attrgetter
+from sys import float_info
 
 from msgspec import Struct
 
@@ -206,7 +207,7 @@ def _storm_id(service: str) -> str:
 
 
 def _allowance(rules: Rules) -> float:
-    return rules.storm_usd / ALLOWANCE_SECONDS
+    return max(rules.storm_usd / ALLOWANCE_SECONDS, float_info.min)
 
 
 def _is_storming(series: Series, rules: Rules) -> bool:

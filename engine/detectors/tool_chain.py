@@ -1,9 +1,9 @@
-"""tool_chain: many tool calls since the user spoke. Also the stand-in for progress when content is not captured."""
+"""tool_chain: many tool calls since the user spoke. Counts also decide where the judge has nothing to go by."""
 
 from engine.detectors.base import Detector
 from engine.detectors.velocity import CRITICAL_MULTIPLE, over_threshold
 from engine.findings import WARNING, Finding, Trigger, grade
-from engine.progress import UNKNOWN
+from engine.judge.tools import is_listed
 from engine.rules import Rules
 from engine.state.conversation import Conversation
 from engine.state.scope import DetectorState
@@ -32,7 +32,8 @@ class UnprovenCalls(DetectorState):
 class ToolChain(Detector):
     def on_tool_call(self, step: ToolCall, conversation: Conversation, rules: Rules) -> Finding | None:
         in_a_row = unproven = 0
-        if conversation.work.memory.verdict == UNKNOWN:
+        judge = conversation.work.judge
+        if not (step.content or judge.has_tokens or judge.has_just_rested() or is_listed(step.tool, rules.allow_tools)):
             same, stretch = conversation.turn.state(SameTool), conversation.stretch.state(UnprovenCalls)
             same.tool, same.calls = step.tool, same.calls + 1 if step.tool == same.tool else 1
             stretch.calls += 1

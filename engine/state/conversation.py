@@ -6,7 +6,8 @@ from msgspec import Struct, field, structs
 
 from engine.alerting.incident import WHOLE_INCIDENTS, Alert, Incident
 from engine.findings import Key
-from engine.progress import Memory
+from engine.judge.judge import Judge
+from engine.judge.memory import Memory
 from engine.spend import Usage
 from engine.state.account import Account
 from engine.state.graph import Graph
@@ -30,9 +31,16 @@ class Stretch(Scope, gc=False):
 class Work(Struct, gc=False):
     """The evidence of progress. `engine.tracking` writes it."""
 
-    memory: Memory = field(default_factory=Memory)
+    judge: Judge = field(default_factory=Judge)
     tool_calls: int = 0
-    """Since the user spoke."""
+    """Both since the user spoke."""
+    latest_work: int = 0
+    """A digest of the latest progress."""
+    asked: Memory = field(default_factory=Memory)
+    """The user's prompts, and the tasks that have come back."""
+    repeated_prompts: int = 0
+    last_prompt: tuple[float, int, float] = (0.0, 0, 0.0)
+    """Of one that was not captured: its time, and the output tokens and the weight by then."""
     open_tasks: dict[str, str] = {}
     """Who sent out each task that has not come back."""
     bouncing: tuple[str, int] = ("", 0)
@@ -160,8 +168,7 @@ class Conversation(Subject, gc=False):
 
     def begin_turn(self, time: float) -> None:
         super().begin_turn(time)
-        self.work.memory.start_afresh()
-        self.work.tool_calls = 0
+        self.work.judge, self.work.tool_calls = Judge(), 0
 
     def forget(self) -> None:
         super().forget()
@@ -174,13 +181,13 @@ class Conversation(Subject, gc=False):
         states = (*self.turn.states.values(), *(graph.states.values() if graph else ()))
         return (
             (graph is not None and graph.delegations > graph.size)
-            or any(window.staleness for window in self.work.memory.windows.values())
+            or self.work.judge.suspects_loop()
             or any(state.suspects_loop() for state in states)
         )
 
     def estimate_size(self) -> int:
-        graphs, memory = self.graphs(), self.work.memory
-        names = len(self.work.open_tasks) + len(self.traces) + len(self.agents) + len(memory.sketches)
+        graphs = self.graphs()
+        names = len(self.work.open_tasks) + len(self.traces) + len(self.agents)
         for state in (*self.states.values(), *self.turn.states.values()):
             names += state.names()
         edges_and_alerts = len(self.notices)
@@ -194,5 +201,7 @@ class Conversation(Subject, gc=False):
             BASE_BYTES
             + (750 + 2 * width) * edges_and_alerts
             + (250 + width) * names
-            + 110 * (len(memory.seen) + len(self.account.meter.seconds))
+            + 110 * len(self.account.meter.seconds)
+            + self.work.judge.estimate_size()
+            + self.work.asked.estimate_size()
         )

@@ -15,6 +15,9 @@ from engine.rules import Rules
 from exporters.text import printable
 from loopsight.config.settings import Settings, Tables, UsageError
 
+REPLACED = dict.fromkeys(
+    ("stale_calls", "stale_window"), "stuck_score, which is 1 by default and higher to alert later"
+)
 PREFIXES = ("LOOPSIGHT_", "AGENTSONAR_")
 SECTIONS: dict[str, type[Struct]] = {
     name: section for name, section in get_type_hints(Settings).items() if section is not Tables
@@ -110,6 +113,8 @@ def _choices(kind: Any) -> tuple[str, ...]:
 
 def add_flags(parser: argparse.ArgumentParser, sections: Iterable[str]) -> None:
     parser.add_argument("--config", metavar="FILE", help="YAML file. Its keys are these flags, with underscores")
+    for name in REPLACED:
+        parser.add_argument("--" + name.replace("_", "-"), help=argparse.SUPPRESS)
     for section in sections:
         group = parser.add_argument_group((SECTIONS[section].__doc__ or section).rstrip("."))
         for option in options().values():
@@ -125,10 +130,20 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[str]) -> None:
             group.add_argument(option.flag, default=None, help=text.replace("%", "%%"), **how)
 
 
+def _refuse_replaced(name: str, origin: str) -> None:
+    if name in REPLACED:
+        raise UsageError(f"{origin} is no longer a setting: use {REPLACED[name]}")
+
+
 def load(flags: Mapping[str, Any], environment: Mapping[str, str], sections: Collection[str]) -> Settings:
     """Only `sections` are read from the environment, so that a command is not upset by another's variables."""
     path = flags.get("config") or environment.get("LOOPSIGHT_CONFIG")
     values, tables = _read_file(Path(path)) if path else ({}, Tables())
+    for name in REPLACED:
+        if flags.get(name) is not None:
+            _refuse_replaced(name, "--" + name.replace("_", "-"))
+        for stale in environment.keys() & {prefix + name.upper() for prefix in PREFIXES}:
+            _refuse_replaced(name, stale)
     for option in options().values():
         if (given := flags.get(option.name)) is not None:
             values[option.name] = _from_flag(option, given)
@@ -193,6 +208,7 @@ def _parse_all(
     for key, value in document.items():
         name = key.replace("-", "_")
         if name not in known:
+            _refuse_replaced(name, where + key)
             near = get_close_matches(name.lower(), [*known, *others], 1)
             hint = f"; did you mean {near[0]}?" if near else ""
             raise UsageError(f"{where}{printable(key)} is not a setting{hint}")

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from engine.detectors import budget, cascade, cycle, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
+from engine.detectors import budget, cycle, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
 from engine.state.scope import DetectorState
 from loopsight.storage.records import Ends, Key, Record
 
@@ -25,11 +25,6 @@ class BudgetUse(Record):
 
 class AgentBudgets(Record):
     used: dict[str, BudgetUse] = {}
-
-
-class Errors(Record):
-    calls_by_text: dict[int, list[int]] = {}
-    in_a_row_by_tool: dict[str, tuple[int, int]] = {}
 
 
 class Subagents(Record):
@@ -119,7 +114,6 @@ DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "slow_tools": (stall.SlowTools, SlowTools),
     "budget": (budget.BudgetUse, BudgetUse),
     "agent_budgets": (budget.AgentBudgets, AgentBudgets),
-    "errors": (cascade.Errors, Errors),
     "subagents": (explosion.Subagents, Subagents),
     "tree": (fan_out.Tree, Tree),
     "same_tool": (tool_chain.SameTool, SameTool),

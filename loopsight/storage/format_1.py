@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import convert, msgpack
+from msgspec import convert, msgpack, to_builtins
 
 from engine.findings import Finding, ring_edges
+from engine.judge.comparison import Comparison
+from engine.judge.score import graded
 from loopsight.storage import records
 from loopsight.storage.snapshot import SubjectRecord
 
@@ -50,14 +52,14 @@ def _subject(old: Fields, has_incident: bool) -> SubjectRecord:
     detectors = {"budget": budget | {"day": old.get("budget_day", 0)}, "agent_budgets": {"used": agents}}
     if old.get("awaited"):
         detectors["awaited"] = {"agent": old.get("awaited_by", ""), "tools": old["awaited"]}
-    in_turn = {name: old[name] for name in ("errors", "subagents") if old.get(name)}
+    in_turn = {"subagents": old["subagents"]} if old.get("subagents") else {}
     in_turn["same_tool"] = {"tool": old.get("same_tool", ""), "calls": old.get("same_tool_calls", 0)}
     # The records pick their own fields out of the old struct.
     fields = old | {
         "key": old["id"],
         "detectors": detectors,
         "account": old,
-        "work": old | {"tool_calls": old.get("tool_calls", 0) - turn["tool_calls"]},
+        "work": old | {"tool_calls": old.get("tool_calls", 0) - turn["tool_calls"], "judge": _judge(old)},
         "stretch": _stretch(stretch, {"unproven_calls": {"calls": stretch["unproven_calls"]}}),
         "turn": _stretch(turn, in_turn),
         "incidents": [_incident(old)] if has_incident else [],
@@ -65,6 +67,26 @@ def _subject(old: Fields, has_incident: bool) -> SubjectRecord:
         "passed_over": old.get("reprieves", 0),
     }
     return convert(fields, records.Group) if old.get("shared") else convert(fields, records.Conversation)
+
+
+def _judge(old: Fields) -> Fields:
+    """A loop that had begun goes on. Format 1 had one memory for all agents, and a verdict for each recent call."""
+    memory, errors = old.get("memory", {}), (old.get("errors") or {}).get("in_a_row_by_tool", {})
+    calls, times = memory.get("calls", 0), {shape << 5: count for shape, count in errors.values()}
+    instances = {}
+    for agent, window in memory.get("windows", {}).items():
+        recent = [
+            graded(Comparison(callee, failed=verdict in ("failure", "retry"), repeat=verdict in ("repeat", "retry")))
+            for verdict, callee in window.get("calls", ())
+        ]
+        instances[agent, ""] = {
+            "agent": agent,
+            "memory": {"seen": memory.get("seen", {}) | dict.fromkeys(times, calls), "times": times},
+            "worked_at": memory.get("progressed_at", 0),
+            "recent": to_builtins(recent),
+            "stale_calls": window.get("stale_since_progress", 0) if old.get("level") else 0,
+        }
+    return {"instances": instances, "calls": calls, "worked_at": memory.get("progressed_at", 0)}
 
 
 def _stretch(old: Fields, detectors: Fields) -> Fields:

@@ -147,29 +147,81 @@ class Stretch(Scope):
     graph: Graph | None = None
 
 
-class Window(Record):
-    calls: list[tuple[str, str]] = []
-    staleness: int = 0
-    stale_since_progress: int = 0
-
-
 class Memory(Record):
     seen: dict[int, int] = {}
-    sketches: list[tuple[int, bytes, bytes]] = []
-    windows: dict[str, Window] = {}
-    calls: int = 0
-    progressed_at: int = 0
-    rested_at: int = 0
-    verdict: str = "unknown"
-    ended: float = 0.0
-    gap: float = 0.0
+    times: dict[int, int] = {}
+    marks: dict[str, str] = {}
+    sizes: list[tuple[int, int, int]] = []
+
+
+class Reply(Record):
+    prompt: int = 0
+    output: int = 0
+    announced: tuple[str, ...] = ()
+    grown: int = 0
+    alone: int = 0
+    phrases: int = -1
+    words_seen: float = 0.0
+    is_open: bool = True
+    unread: tuple[str, ...] = ()
+    failed: bool = False
+    side_calls: int = 0
+
+
+class Team(Record):
+    memory: Memory = field(default_factory=Memory)
+    tallies: dict[str, tuple[int, int]] = {}
+
+
+class Graded(Record):
+    callee: str = ""
+    problem: str = ""
+    signs: dict[str, float] = {}
+    short: float = 0.0
+    middle: float = 0.0
+    long: float = 0.0
+
+
+class Instance(Record):
+    agent: str = ""
+    memory: Memory = field(default_factory=Memory)
+    reply: Reply | None = None
+    worked_at: int = 0
+    judged_at: int = 0
+    took_over: bool = False
+    has_subagents: bool = False
+    running_subagents: int = 0
+    calm_calls: int = 3
+    work_in_a_row: int = 0
+    recent: list[Graded] = []
+    stale_calls: int = 0
+    score: float = 0.0
+
+
+class Pauses(Record):
+    ends: list[float] = []
     weight: float = 0.0
-    latest_work: int = 0
+    thinking: float = 0.0
+    gap: float = 0.0
+
+
+class Judge(Record):
+    instances: dict[tuple[str, str], Instance] = {}
+    pauses: Pauses = field(default_factory=Pauses)
+    team: Team | None = None
+    calls: int = 0
+    worked_at: int = 0
+    rested_at: int = 0
+    has_tokens: bool = False
 
 
 class Work(Record):
-    memory: Memory = field(default_factory=Memory)
+    judge: Judge = field(default_factory=Judge)
     tool_calls: int = 0
+    latest_work: int = 0
+    asked: Memory = field(default_factory=Memory)
+    repeated_prompts: int = 0
+    last_prompt: tuple[float, int, float] = (0.0, 0, 0.0)
     open_tasks: dict[str, str] = {}
     bouncing: tuple[str, int] = ("", 0)
     one_run_only: bool = True

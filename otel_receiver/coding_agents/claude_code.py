@@ -1,7 +1,9 @@
 """Claude Code's events, and its spans, which tell the same things under the same attribute names."""
 
+from msgspec.structs import replace
+
 from engine.content import Digester
-from engine.steps import Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
+from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
 from otel_receiver.coverage import ARGUMENTS, Coverage
 from otel_receiver.dialects.conventions import WITHHELD
@@ -97,7 +99,7 @@ class ClaudeCode:
         tool, given, failed, duration = raw.name("tool_name"), raw.parsed("tool_input"), raw.failed, raw.duration
         error = _error(raw) if failed else None
         if tool in AGENT_TOOLS:
-            # A subagent's answer is never exported, and a task alone would read as a call that got none.
+            # A subagent's answer is never exported.
             target, task = subagent_of(given)
             return Delegation(
                 *raw.place(session, agent, before=duration),
@@ -105,7 +107,7 @@ class ClaudeCode:
                 call=True,
                 duration=duration,
                 failed=failed,
-                content=self._digester.call(task, error, failed=True) if error else None,
+                content=self._digester.call(task, error, failed=failed),
             )
         if tool == "mcp_tool":
             tool = _parameter(raw, "mcp_tool_name") or tool
@@ -114,7 +116,7 @@ class ClaudeCode:
             self._coverage.lacks(raw.service, ARGUMENTS, "set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOGS_EXPORTER=otlp")
         else:
             self._coverage.has(raw.service, ARGUMENTS)
-        content = self._digester.tool(arguments, error, failed=failed)
+        content = _with_sizes(self._digester.tool(arguments, error, failed=failed), raw)
         return ToolCall(*raw.place(session, agent), tool, duration, failed, content)
 
 
@@ -156,10 +158,18 @@ def _agent(raw: RawRecord, record: ClaudeRecord) -> str:
     return name or ("" if record.subagent else MAIN_AGENT)
 
 
+def _with_sizes(content: Content | None, raw: RawRecord) -> Content | None:
+    """An event states them even where it holds no text."""
+    asked, answered = raw.count("tool_input_size_bytes"), raw.count("tool_result_size_bytes")
+    if content is None:
+        return Content(arguments_size=asked, result_size=answered) if asked or answered else None
+    return replace(content, arguments_size=asked or content.arguments_size, result_size=content.result_size or answered)
+
+
 def _error(raw: RawRecord) -> str | None:
-    """Without tool details, a span's `error` is only the error's type."""
+    """Without tool details, a span's `error` is only the error's type. That of a shell says no more than that."""
     error = raw.get("error")
-    return error if isinstance(error, str) and " " in error else None
+    return error if isinstance(error, str) and " " in error and error != "Shell command failed" else None
 
 
 def _command(raw: RawRecord) -> str | None:

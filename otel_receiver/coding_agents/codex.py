@@ -65,9 +65,8 @@ class Codex:
             self._coverage.lacks(event.service, ARGUMENTS, "let `arguments` and `output` through the pipeline")
         else:
             self._coverage.has(event.service, ARGUMENTS)
-        return [
-            ToolCall(*self._place(event), tool, duration, failed, self._digester.tool(arguments, output, failed=failed))
-        ]
+        content = self._digester.tool(arguments, output, failed=failed, scope=event.conversation(CONVERSATION))
+        return [ToolCall(*self._place(event), tool, duration, failed, content)]
 
     def _place(self, event: RawRecord, before: float = 0.0) -> Place:
         self._coverage.saw(event.service, DIALECT)

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from engine.content import Digester
+from engine.content import Asked, Digester
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
@@ -122,7 +122,7 @@ class OpenClawTranscripts:
             return _reply(time, thread, message, blocks)
         text = "\n".join([block.text or block.data for block in blocks])
         if message.role == "toolResult":
-            call = thread.calls.pop(clip(message.tool_call_id), None) or Call(clip(message.tool_name), time, None)
+            call = thread.calls.pop(clip(message.tool_call_id), None) or Call(clip(message.tool_name), time, Asked())
             return [thread.finish(time, call, _answer(text) if call.target else text, failed=bool(message.is_error))]
         if message.role != "user" or (message.provenance and message.provenance.kind != "external_user"):
             return []

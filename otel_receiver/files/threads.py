@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
-from engine.content import SKETCHED_BYTES, Digester
+from engine.content import Asked, Digester
 from engine.steps import MAX_AMOUNT, Delegation, Return, RunEnd, Step, ToolCall, UserTurn
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
@@ -35,8 +35,7 @@ class Source(Struct):
 class Call(Struct, gc=False):
     tool: str
     time: float
-    asked: object
-    """A task's text, or the digest of a tool's arguments."""
+    asked: Asked
     target: str = ""
 
 
@@ -63,11 +62,10 @@ class Thread:
         return [UserTurn(*self.place(time), self._digester.prompt(text) if text else 0)]
 
     def call_tool(self, time: float, call_id: str, tool: str, arguments: object) -> list[Step]:
-        content = self._digester.tool(arguments, None)
-        return self._open(call_id, Call(tool, time, content and content.arguments))
+        return self._open(call_id, Call(tool, time, self._digester.asked(arguments)))
 
     def call_agent(self, time: float, call_id: str, target: str, task: object) -> list[Step]:
-        call = Call("", time, _held_task(task, self._digester) if isinstance(task, str) else None, target)
+        call = Call("", time, self._digester.asked(task if isinstance(task, str) else None), target)
         return [
             *self._open(call_id, call),
             Delegation(*self.place(time), target, call=True, running=True, instance=self.instance),
@@ -75,9 +73,9 @@ class Thread:
 
     def finish(self, time: float, call: Call, result: str | None, *, failed: bool = False) -> Step:
         if call.target:
-            content = self._digester.call(call.asked, result, failed=failed)
+            content = self._digester.call(call.asked, result, failed=failed, scope=self.conversation)
             return Return(*self.place(time), call.target, failed, content, self.instance)
-        content = self._digester.tool(call.asked, result, failed=failed)
+        content = self._digester.tool(call.asked, result, failed=failed, scope=self.conversation)
         return ToolCall(*self.place(time), call.tool, max(0.0, time - call.time), failed, content, self.instance)
 
     def settle(self) -> list[Step]:
@@ -136,11 +134,6 @@ def entry_time(stamp: object) -> float:
 def stable_digest(*parts: object) -> int:
     """For ids, times and counts, never for text. It is the same in every process, whatever the secret."""
     return xxh3_64_intdigest(ascii(parts).encode())
-
-
-def _held_task(task: str, digester: Digester) -> str:
-    """A task as it is held until the answer comes: whole if it is short enough to be compared by its words."""
-    return task if len(task) <= SKETCHED_BYTES else str(digester.prompt(task))
 
 
 def text_of(content: object) -> str:

@@ -13,10 +13,10 @@ DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.mark.parametrize("name", ["scenarios", "hard-scenarios"])
-def test_only_the_scenarios_known_to_be_wrong_are(name):
+def test_every_scenario_gets_its_verdict(name):
     runs = [json.loads(line) for line in gzip.decompress((DATA / f"{name}.jsonl.gz").read_bytes()).splitlines()]
     wrong = {one["id"] for one in runs if alarmed(one) != (one["expect"] == "alarm")}
-    assert wrong == {one["id"] for one in runs if one.get("known_wrong")}
+    assert not wrong
 
 
 def test_the_readable_summary_ends_with_what_would_have_been_saved(tmp_path):

@@ -23,7 +23,7 @@ CAPTURES = Path(__file__).parents[1] / "data" / "captures"
 SPANS_PER_SEED = 8
 TEXT_LENGTH = 1500
 JUMPY = Rules(
-    warning_threshold=1, critical_threshold=2, per_edge_limit=2, stale_calls=1, same_tool_limit=2, same_error_limit=1,
+    warning_threshold=1, critical_threshold=2, per_edge_limit=2, stuck_score=0.2, same_tool_limit=2, same_error_limit=1,
     subagent_depth=2, stall_after=1, budget_tokens=500, agent_budget_usd=0.01, service_budget_usd=0.01,
     prevent_cyclic_delegation=True,
 )  # fmt: skip
@@ -86,7 +86,7 @@ def bodies():
 
 def timeline():
     configuration = to_builtins(
-        Configuration(JUMPY, services={"s": {"half_life": 5}}, agents={"a": {"stale_calls": 2}})
+        Configuration(JUMPY, services={"s": {"half_life": 5}}, agents={"a": {"stuck_score": 0.5}})
     )
     header = {"format_version": 1, "session_id": "s", "framework": "", "agents": [], "part": 1}
     lines = [

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from engine.content import Digester
-from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
+from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from tests.inputs.builders import T0, TRACE, Sink, chat_span, claude_event, logs, record, span, traces
 from tests.secret import SECRET
 
@@ -203,7 +203,7 @@ def test_a_forwarded_step_counts_once_in_whatever_record_it_comes_again():
         {"kind": "model", "usd": "nan"},
         {"kind": "model", "time": 1e300},
         {"kind": "tool", "duration": -1},
-        {"kind": "tool", "content": {"result_sketch": "YQ=="}},
+        {"kind": "tool", "content": {"gist": "YQ=="}},
         {"kind": "end", "trace": "<b>"},
         {"kind": "unheard of"},
     ],
@@ -304,3 +304,17 @@ def test_subagents_that_call_each_other_show_before_any_call_returns():
         ("main", "", "Plan"),
         ("Plan", "a1", "Plan"),
     ]
+
+
+def test_a_tool_event_gives_its_sizes_with_or_without_its_text():
+    sink, sizes = Sink(), {"tool_name": "Read", "tool_input_size_bytes": "47", "tool_result_size_bytes": "79"}
+    events = [claude_event("tool_result", 1, **sizes), claude_event("tool_result", 2, tool_input='{"a": 1}', **sizes)]
+    sink.send(logs([*events, claude_event("tool_result", 3, tool_name="Read")]))
+    bare, detailed, unsized = (step.content for step in sink.steps)
+    assert (bare, unsized) == (Content(arguments_size=47, result_size=79), None)
+    assert (bool(detailed.arguments), detailed.result, detailed.arguments_size, detailed.result_size) == (
+        True,
+        0,
+        47,
+        79,
+    )

@@ -9,11 +9,9 @@ from contextlib import suppress
 from itertools import pairwise
 
 import msgspec
-import pytest
 import xxhash
 
 from engine.secret import Keyed
-from engine.steps import Content
 from loopsight.storage import checkpoint
 from loopsight.storage.disk import DiskHealth
 from loopsight.storage.intake_journal import IntakeJournal
@@ -150,7 +148,6 @@ def stored_values(folder, words, secret):
     return leaves([frames, timeline, list(IntakeJournal(path, 0, DiskHealth()).read(object))])
 
 
-@pytest.mark.xfail("result_sketch" in Content.__struct_fields__, reason="word sketches are not keyed", strict=True)
 def test_every_stored_value_that_depends_on_the_text_depends_on_the_secret(tmp_path):
     """This finds a hash of any kind or width, which the word list would have to know of."""
     ours = stored_values(tmp_path / "ours", PLANTED, SECRET)

@@ -187,7 +187,7 @@ def test_a_backend_that_hangs_costs_only_what_is_counted(monkeypatch, caplog):
 
 def test_every_kind_of_step_is_exported_without_breadcrumbs():
     where = (time.time(), "shop", "chat-1", "planner", TRACE, SPAN)
-    content = Content(1, 2**64 - 1, 3, 4, b"\x00\xff", b"")
+    content = Content(1, 2**64 - 1, 3, 4, 5, b"\x00\xff\x00\xff", b"")
     delegation = Delegation(*where, target="coder", call=True, running=True)
     others = [Return(*where, "coder", content=content), ToolCall(*where, "grep", content=content), ModelCall(*where)]
     others += [UserTurn(*where, 7), RunEnd(*where)]

@@ -11,7 +11,6 @@ import msgspec
 import pytest
 
 from engine.secret import Keyed
-from engine.steps import ToolCall
 from otel_receiver.spans import SpanBatch, phrases
 from tests.secret import SECRET
 from tests.spans.driver import NAMES, Driver, agent, capture, chat, message, span, tool
@@ -77,12 +76,6 @@ def test_a_sample_of_phrases_says_nothing_of_single_words():
     assert {sample(word) for word in WORDS.split()} == {sample("")}
     assert not phrases.echo(sample(WORDS), sample(" ".join(reversed(WORDS.split()))), [b""])
     assert phrases.echo(sample(f"They said that {WORDS}."), sample(WORDS), [b""])
-
-
-def test_a_repeated_call_is_looked_at_as_closely_after_a_replay():
-    values = {"gen_ai.tool.call.arguments": "query", "gen_ai.tool.call.result": WORDS}
-    first, second = restarted(Driver().send(tool("t", 0, 1, values))).send(tool("t", 1, 2, values)).of(ToolCall)
-    assert (bool(first.content.result_sketch), bool(second.content.result_sketch)) == (False, True)
 
 
 @pytest.mark.parametrize("idle_seconds", [0, 7 * 3600])

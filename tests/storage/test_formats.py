@@ -11,7 +11,13 @@ import pytest
 from engine.alerting import changes, incident
 from engine.detectors import groups, lockstep, series, storms
 from engine.findings import Finding, Trigger
-from engine.progress import Memory, Window
+from engine.judge.instance import Instance
+from engine.judge.judge import Judge
+from engine.judge.memory import Memory
+from engine.judge.pauses import Pauses
+from engine.judge.replies import Reply
+from engine.judge.score import Graded
+from engine.judge.team import Team
 from engine.spend import Meter, Usage
 from engine.state import account, conversation, ledger
 from engine.state.scope import DetectorState
@@ -49,7 +55,13 @@ def test_every_kind_of_state_goes_on_as_in_the_version_that_stored_it(tmp_path, 
         (alert["conversation_id"], text) for alert in summary["alerts"] for text in alert["evidence"].get("covers", ())
     }
     own = [alert for alert in expected["alerts"] if (alert[0], alert[2]) not in covered]
-    assert sorted([alert[key] for key in keys] for alert in summary["alerts"]) == own
+    found = sorted([alert[key] for key in keys] for alert in summary["alerts"])
+    # The steps of the timeline are judged again, so those alerts are in today's words, and may have come sooner.
+    judged_again = {"errors", "repeating", "three-repeats", *(["resolved"] if route == "timeline alone" else [])}
+    for alert in found + own:
+        if alert[0] in judged_again:
+            alert[2] = alert[5] = None
+    assert found == own
     ids = {*expected["refused"], *(row["id"] for row in summary["conversations"])}
     assert sorted(filter(replay.engine.views.verdict, ids)) == expected["refused"]
 
@@ -57,9 +69,9 @@ def test_every_kind_of_state_goes_on_as_in_the_version_that_stored_it(tmp_path, 
 def test_no_field_of_the_engine_is_left_out_of_its_record():
     """Fields are copied by name, so one that a record lacks would be lost in silence."""
     pairs = [(state, record) for state, record in DETECTOR_RECORDS.values()]
-    structs = [Usage, Meter, Trigger, Finding, Memory, Window, account.Account, changes.Trip, ledger.Route]
+    structs = [Usage, Meter, Trigger, Finding, account.Account, changes.Trip, ledger.Route]
     structs += [incident.Alert, incident.Incident, groups.Fleet, lockstep.Lockstep, lockstep.Trail]
-    structs += [series.Series, storms.Runs]
+    structs += [series.Series, storms.Runs, Judge, Instance, Memory, Pauses, Reply, Graded, Team]
     structs += [getattr(conversation, name) for name in ("Stretch", "Work", "Attribution", "Group", "Conversation")]
     pairs += [(struct, getattr(records, struct.__name__)) for struct in structs]
     for struct, record in pairs:

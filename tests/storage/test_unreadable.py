@@ -31,7 +31,13 @@ def test_an_unknown_setting_costs_neither_the_run_nor_its_stops(stopped_run, tmp
 
 
 def test_settings_are_read_one_by_one():
-    unknown = {"from_future": 1, "warning_threshold": 7, "stale_window": 10**6, "prevent": ["novel", "tool_chain"]}
+    unknown = {
+        "from_future": 1,
+        "warning_threshold": 7,
+        "velocity_window": 10**6,
+        "stale_window": 5,
+        "prevent": ["novel", "tool_chain"],
+    }
     stored = {"rules": unknown, "limits": {"novel": 1}, "agents": {"a": unknown}, "changed": unknown, "tools": {}}
     read = configuration_of(stored)
     assert (read.rules.warning_threshold, read.rules.prevent) == (7, ("tool_chain",))

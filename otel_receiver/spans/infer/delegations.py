@@ -207,5 +207,5 @@ class Delegations(Struct, gc=False):
 def _as_launched(tool: SpanRecord, turn: SpanRecord) -> SpanRecord:
     """The call lasts as long as the turn, and the tool's result is only a receipt."""
     given = tool.call_content or tool.content
-    task = given and Content(given.arguments, arguments_sketch=given.arguments_sketch)
+    task = given and Content(given.arguments, task=given.task)
     return replace(tool, end=tool.start + turn.end - turn.start, content=None, call_content=task)

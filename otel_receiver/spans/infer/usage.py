@@ -185,6 +185,7 @@ class ModelCalls(Struct, gc=False):
                 False,
                 said,
                 context.instances.of_work(span, agent),
+                span.end - span.start if span.role == MODEL else 0.0,
             )
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from engine.content import REMEMBERED_CALLS, Digester
+from engine.content import Digester
 from engine.secret import Keyed
 from engine.steps import Content
 from otel_receiver.decode.model import Plain, Value
@@ -23,38 +23,23 @@ from otel_receiver.spans.records import ImpliedCall, Prompt, SpanRecord, Target
 _DIGITS = b"0123456789"
 
 
-class _Digester(Digester):
-    def recall(self, content: Content | None) -> None:
-        """A digester looks closer at a call that it has had before, so it must hear of those that are replayed."""
-        if content is not None and content.arguments and content.result:
-            if len(self._asked) >= REMEMBERED_CALLS and content.arguments not in self._asked:
-                self._asked.clear()
-            self._asked.add(content.arguments)
-
-
 class Digests:
     def __init__(self, secret: bytes) -> None:
-        self._digester = _Digester(secret)
+        self._digester = Digester(secret)
         self._keyed = Keyed(secret)
 
-    def recall(self, span: SpanRecord) -> None:
-        if not span.failed:
-            self._digester.recall(span.content)
-        for call in span.implied:
-            self._digester.recall(call.content)
-
     def of_tool(
-        self, reading: Reading, target: Target | None, *, may_hold_agent: bool
+        self, reading: Reading, target: Target | None, trace: str, *, may_hold_agent: bool
     ) -> tuple[Content | None, Content | None]:
         """Its content as a tool call, and as a call to an agent."""
         arguments, result, failed = reading.arguments, reading.result, reading.failed
         if (arguments is None and result is None) or reading.operation == HANDOFF or reading.mode == PASS_CONTROL:
             return None, None
-        arguments = without_call_id(arguments)
+        asked, scope = self._digester.asked(without_call_id(arguments)), reading.conversation or trace
         if target is not None and (target.call or target.explicit):
-            return None, self._digester.call(arguments, result, failed=failed)
-        as_call = self._digester.call(arguments, result, failed=failed) if may_hold_agent else None
-        return self._digester.tool(arguments, result, failed=failed), as_call
+            return None, self._digester.call(asked, result, failed=failed, scope=scope)
+        as_call = self._digester.call(asked, result, failed=failed, scope=scope) if may_hold_agent else None
+        return self._digester.tool(asked, result, failed=failed, scope=scope), as_call
 
     def said(self, reading: Reading, notes: TraceNotes) -> bytes | None:
         """The answer of a span around a model call matters only where that call lacks its own."""
@@ -82,7 +67,7 @@ class Digests:
         if prompt and (may_be_first or may_be_called):
             prompt = parsed(prompt)
             text = user_text(prompt)
-        if may_imply and (implied := self._implied_calls(prompt)):
+        if may_imply and (implied := self._implied_calls(prompt, span.conversation or span.trace)):
             span = replace(span, implied=implied)
         if may_be_first and prompt and (text or from_model):
             span = replace(span, prompt=self._prompt_of(text))
@@ -103,9 +88,11 @@ class Digests:
         shape = self._keyed.digest(text.encode(errors="replace").translate(None, _DIGITS))
         return Prompt(self._digester.prompt(text), shape, phrases.sample(text, self._keyed))
 
-    def _implied_calls(self, prompt: Plain) -> tuple[ImpliedCall, ...]:
+    def _implied_calls(self, prompt: Plain, scope: str) -> tuple[ImpliedCall, ...]:
         return tuple(
-            ImpliedCall(self._digester.prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result))
+            ImpliedCall(
+                self._digester.prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result, scope=scope)
+            )
             for call, tool, arguments, result in answered_calls(prompt)
         )
 

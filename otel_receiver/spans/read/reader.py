@@ -56,7 +56,6 @@ class SpanReader:
                 notes = self._noted.get(span.trace) or self._notes_of(span.trace)
                 notes.add(span)
                 notes.add_prompt(span)
-                self._digests.recall(span)
 
     def _read_group(self, batch: SpanBatch, group: Group, now: float) -> None:
         if group.scope == OWN_SCOPE:
@@ -113,7 +112,7 @@ class SpanReader:
         if role == TOOL:
             tool, complete = reading.tool, reading.arguments is not None
             content, call_content = self._digests.of_tool(
-                reading, target, may_hold_agent=notes.last_turn_start >= start
+                reading, target, trace, may_hold_agent=notes.last_turn_start >= start
             )
         else:
             complete = reading.input_tokens != UNKNOWN

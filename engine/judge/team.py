@@ -1,0 +1,38 @@
+"""What all agents of a conversation have seen between them.
+
+A subagent that starts afresh finds everything new, and words its answer anew. Only this shows that its caller has sent
+it over old ground.
+"""
+
+from msgspec import Struct, field
+
+from engine.bounded_map import make_room
+from engine.content import digest_name
+from engine.judge.comparison import Comparison
+from engine.judge.memory import Memory
+from engine.steps import Content
+
+REMEMBERED_AGENTS = 256
+
+
+class Team(Struct, gc=False):
+    memory: Memory = field(default_factory=Memory)
+    tallies: dict[str, tuple[int, int]] = {}
+    """For each agent, its calls since it last answered, and how many of them brought nothing new to the team."""
+
+    def add(self, agent: str, call: Comparison, content: Content, number: int) -> None:
+        # A substantial result is old however it was asked for, unless it is about something else.
+        is_telling = content.gist and not (call.is_receipt or content.about)
+        outcome = digest_name(call.callee) ^ content.result_shape << 1 ^ (0 if is_telling else content.arguments)
+        is_old = self.memory.last_seen(outcome, number) > 0 or not call.is_work
+        calls, old = self.tallies.pop(agent, (0, 0))
+        make_room(self.tallies, REMEMBERED_AGENTS)
+        self.tallies[agent] = calls + 1, old + is_old
+
+    def take_share_seen(self, agent: str) -> float | None:
+        """Of the work behind its answer. None if it made no calls."""
+        calls, old = self.tallies.pop(agent, (0, 0))
+        return old / calls if calls else None
+
+    def estimate_size(self) -> int:
+        return self.memory.estimate_size() + 250 * len(self.tallies)
