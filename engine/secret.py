@@ -1,5 +1,6 @@
 """Keys every digest of a user's text, so that a list of likely words cannot be tried against what is stored."""
 
+from array import array
 from collections.abc import Iterable
 from hashlib import sha256
 
@@ -24,5 +25,5 @@ class Keyed:
         return int.from_bytes(self._encrypt(xxh3_128_digest(data))) >> 75 or 1
 
     def marks(self, hashes: Iterable[bytes]) -> bytes:
-        """`MARK_BYTES` for each result of `xxh3_128_digest`."""
-        return memoryview(self._encrypt(b"".join(hashes))).cast("I")[::4].tobytes()
+        """`MARK_BYTES` for each result of `xxh3_128_digest`. They are sorted, so that their order tells nothing."""
+        return array("I", sorted(array("I", self._encrypt(b"".join(hashes)))[::4])).tobytes()

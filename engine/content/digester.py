@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from msgspec import Struct, json
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from engine.content import text as pieces
 from engine.content.figures import Figures
@@ -73,17 +73,18 @@ class Digester:
         elif len(whole) >= SUBSTANTIAL_BYTES:
             clauses = pieces.clauses(pieces.without_noise(plain))
             gist = self._sketch(clauses)
-            subjects = [] if problem else list(filter(plain.__contains__, pieces.names(asked.ends)))
-            # The same hits in another order are the same result.
-            outline = outline or pieces.without_numbers(b"".join(sorted(clauses)) + pieces.middle(whole))
-        about = self._sketch(subjects + pieces.numbers(asked.ends) if problem or from_agent else subjects)
+            subjects = [] if problem else [name for name in pieces.names(asked.ends) if plain.find(name) >= 0]
+            outline = outline or pieces.without_numbers(pieces.in_any_order(clauses) + pieces.middle(whole))
+        if problem or from_agent:
+            subjects += pieces.numbers(asked.ends)
+        about = self._sketch(subjects) if subjects else b""
         task = self._sketch(pieces.key_words(asked.ends)) if from_agent else b""
         shape = digest(outline or pieces.without_numbers(plain))
         moved = self._figures.moved((scope, asked.digest, shape), plain, only_down=problem != "")
         return Content(asked.digest, digest(whole), shape, len(whole), 0, gist, about, task, problem, moved)
 
     def _sketch(self, parts: list[bytes]) -> bytes:
-        return self._keyed.marks(pieces.sample(parts)) if parts else b""
+        return self._keyed.marks(map(xxh3_128_digest, pieces.sample(parts))) if parts else b""
 
 
 @lru_cache(maxsize=4096)

@@ -1,15 +1,16 @@
 """Tells whether a result is an error or an empty answer, flagged or not, and names it in our own words."""
 
 import re
+from itertools import filterfalse
 from typing import Final
 
-from engine.content.text import ends, words
+from engine.content.text import WORD_BYTES, ends
 
 EMPTY: Final = "empty"
 NOT_FOUND: Final = "not found"
 OTHER: Final = "error"
 PASSING: Final = frozenset(
-    ("rate limit", "timeout", "unavailable", *(f"HTTP {n}" for n in (429, 500, 502, 503, 504, 529)))
+    ("rate limit", "timeout", "unavailable", *(f"HTTP {status}" for status in (429, 500, 502, 503, 504, 529)))
 )
 """Worth another try."""
 ABSENT: Final = frozenset((EMPTY, NOT_FOUND, "HTTP 404"))
@@ -17,64 +18,80 @@ ABSENT: Final = frozenset((EMPTY, NOT_FOUND, "HTTP 404"))
 READ_BYTES = 300
 SHORT_BYTES = 400
 IDENTIFYING_WORDS = 24
+NO_PROBLEM: Final = ("", b"")
+
+
+def _phrases(text: str) -> list[bytes]:
+    return [b" %s " % phrase.strip().encode() for phrase in text.split(",")]
+
 
 _NAMED = {
-    "rate limit": rb"rate ?limit|too many requests",
-    "timeout": rb"time[ds]? ?out",
-    "unavailable": rb"overloaded|temporar|try again later|unavailable|conn(?:ection )?(?:reset|refused)|not ready"
-    rb"|is (?:busy|locked)|internal (?:server )?error|bad gateway",
-    "permission denied": rb"denied|forbidden|unauthori[sz]ed|not (?:allowed|permitted|authori[sz]ed)|read only",
-    "syntax error": rb"syntax",
-    NOT_FOUND: rb"not ?found|no such|not exist|n t exist|(?:not|n t|unable to) find",
+    "rate limit": _phrases("rate limit, rate limited, ratelimiterror, too many requests"),
+    "timeout": _phrases("timed out, timeout, timeouterror, readtimeout"),
+    "unavailable": _phrases(
+        "overloaded, temporary, temporarily, try again later, unavailable, connection reset, connection refused,"
+        "econnreset, econnrefused, not ready, is busy, is locked, internal error, internal server error, bad gateway"
+    ),
+    "permission denied": _phrases(
+        "denied, forbidden, unauthorized, unauthorised, not allowed, not permitted, not authorized, read only"
+    ),
+    "syntax error": _phrases("syntax, syntaxerror"),
+    NOT_FOUND: _phrases(
+        "not found, no such, not exist, t exist, not find, t find, unable to find, filenotfounderror, notfound"
+    ),
 }
 NAMES: Final = (*_NAMED, EMPTY, OTHER)
-_named = re.compile(b"|".join(b"(%s)" % pattern for pattern in _NAMED.values())).search
-_status = re.compile(rb"(?:^|\b(?:http|status|code|error|httperror|statuscode) )(4[0-5]\d|5[02]\d)\b").search
 
-_SIGNALS = (
-    b"error", b"exception", b"traceback", b"fail", b"not ", b"no ", b"n't", b"invalid", b"denied", b"forbidden",
-    b"unable", b"false", b"unauthori", b"refused", b"reject", b"status", b"nothing", b"timed out", b"limit",
-)  # fmt: skip
-"""A quick first look: every phrase below holds one of these."""
+_STATUSES = "400 401 402 403 404 405 408 409 410 412 413 422 423 429 500 502 503 504 529".split()
+_ERROR_PHRASES = _phrases(
+    "traceback, failed, invalid, denied, forbidden, unable, cannot, can t, couldn t, could not, not found, not exist,"
+    "no such, not allowed, not permitted, unauthorized, unauthorised, refused, rejected, timed out, rate limit,"
+    "ok false, success false," + ",".join(f"{word} {status}" for status in _STATUSES for word in ("status", "code"))
+)
+_PHRASES_ENDING_IN: dict[bytes, list[bytes]] = {word: [] for word in b"found match matches results nothing no".split()}
+"""A text with none of these words is passed at a glance. The first few are for empty answers."""
+for _phrase in _ERROR_PHRASES:
+    _PHRASES_ENDING_IN.setdefault(_phrase.split()[-1], []).append(_phrase)
+_SIGNALS = frozenset(_PHRASES_ENDING_IN)
+
 _ALL_IS_WELL = re.compile(
     rb"(?:error|fail)\w*[\\\"']*[:=] ?(?:null|none|false|0\b|\[\]|\{\}|[\\\"']{2,4}[,}])"
     rb"|(?:\b0|no|without) (?:error|fail|issue|problem)\w*"
 )
-_is_error = re.compile(
-    rb"error|exception|traceback|failed|not found|no such|cannot|can t|could not|couldn t|invalid|denied|forbidden"
-    rb"|unable|not exist|not allowed|not permitted|unauthori|refused|rejected|timed out|rate limit"
-    rb"|\b(?:ok|success) false|status(?: ?code)? [45]\d\d\b"
-).search
+_status = re.compile(rb"(?:^| (?:http|status|code|error|httperror|statuscode)) (4[0-5]\d|5[02]\d) ").search
 _is_empty = re.compile(
-    rb"\bno (?:\w+ ){0,3}(?:found|match)|\bno (?:results?|hits|data|files|records|rows)\b|nothing (?:was )?found"
+    rb" no (?:\w+ ){0,3}(?:found|match)| no (?:results?|hits|data|files|records|rows) | nothing (?:was )?found"
 ).search
 _is_hollow = re.compile(
     rb"^[\s\[({]*(?:\[\]|\{\}|[\[(](?:none|null))[\s,\])}]*$"
     rb"|(?:results?|items|data|hits|matches|documents|docs|rows|records)[\\\"']*: ?\[\]"
 ).search
 _is_success = re.compile(
-    rb"success(?! false)|\b(?:ok true|returncode 0|code 0)\b"
-    rb"|(?<!not )\b(?:created|sent|queued|accepted|updated|saved|deleted)\b"
+    rb" (?:success(?! false)|(?:ok true|returncode 0|code 0)\b"
+    rb"|(?<!not )(?:created|sent|queued|accepted|updated|saved|deleted)\b)"
 ).search
 
 
 def problem_of(result: bytes, arguments: bytes, *, failed: bool) -> tuple[str, bytes]:
     """Its name, and the words that identify it whatever it echoes from the arguments. Both are empty if all is well."""
-    text, is_short = ends(result, READ_BYTES).lower(), len(result) < SHORT_BYTES
-    if not (failed or any(map(text.__contains__, _SIGNALS))):
-        return (EMPTY, b"[]") if is_short and _holds_nothing(text) else ("", b"")
-    echoed = set(words(arguments))
-    own = [word for word in words(_ALL_IS_WELL.sub(b"", text)) if word not in echoed]
-    sentence = b" ".join(own)
-    error = None if failed else _is_error(sentence)
-    # A receipt may go on to speak of what could go wrong.
-    if failed or (error and not _is_success(sentence, 0, error.start())):
+    size = len(result)
+    text = (result if size <= 2 * READ_BYTES else ends(result, READ_BYTES)).lower()
+    words = text.translate(WORD_BYTES).split()
+    is_hollow = size < SHORT_BYTES and (size < 16 or text.find(b"[]") >= 0) and _is_hollow(text)
+    may_be_error = failed or text.find(b"error") >= 0 or text.find(b"exception") >= 0
+    if not may_be_error and _SIGNALS.isdisjoint(words):
+        return (EMPTY, b"[]") if is_hollow else NO_PROBLEM
+    if may_be_error or b"failed" in words or b"no" in words:
+        words = _ALL_IS_WELL.sub(b"", text).translate(WORD_BYTES).split()
+    own = list(filterfalse(set(arguments.translate(WORD_BYTES).split()).__contains__, words))
+    sentence = b" %s " % b" ".join(own)
+    if failed or _reads_as_error(sentence, own):
         name = _name(sentence)
-    elif is_short and (_is_empty(sentence) or _holds_nothing(text)):
+    elif is_hollow or (size < SHORT_BYTES and _is_empty(sentence)):
         name = EMPTY
     else:
-        return "", b""
-    return name, b" ".join([name.encode(), *[word for word in own if word.isalpha()][-IDENTIFYING_WORDS:]])
+        return NO_PROBLEM
+    return name, b" ".join([name.encode(), *list(filter(bytes.isalpha, own))[-IDENTIFYING_WORDS:]])
 
 
 def is_problem(name: str) -> bool:
@@ -82,12 +99,14 @@ def is_problem(name: str) -> bool:
     return not name or name in NAMES or re.fullmatch(r"HTTP [45]\d\d", name) is not None
 
 
-def _holds_nothing(text: bytes) -> bool:
-    return (b"[]" in text or len(text) < 16) and _is_hollow(text) is not None
+def _reads_as_error(sentence: bytes, words: list[bytes]) -> bool:
+    phrases = [phrase for word in _SIGNALS.intersection(words) for phrase in _PHRASES_ENDING_IN[word]]
+    places = [place for place in map(sentence.find, (b"error", b"exception", *phrases)) if place >= 0]
+    # A receipt may go on to speak of what could go wrong.
+    return bool(places) and not _is_success(sentence, 0, min(places) + 1)
 
 
 def _name(sentence: bytes) -> str:
     if status := _status(sentence):
         return f"HTTP {status[1].decode()}"
-    named = _named(sentence)
-    return NAMES[named.lastindex - 1] if named and named.lastindex else OTHER
+    return next((name for name, phrases in _NAMED.items() if max(map(sentence.find, phrases)) >= 0), OTHER)

@@ -1,17 +1,17 @@
-"""Cuts a text into the pieces by which it is compared. The cost is the same however long the text is."""
+"""Cuts a text into the pieces by which it is compared. Of a long one, only the two ends are cut up."""
 
 import re
 from operator import itemgetter
+from zlib import crc32
 
-from xxhash import xxh3_128_digest
-
-END_BYTES = 1024
+END_BYTES = 600
 SKETCH_MARKS = 16
 MAX_MASKED_IDS = 16
-MAX_READ_BYTES = 16_384
 LONG_CLAUSE_BYTES = 24
 PHRASE_BYTES = 20
 FEW_TERMS = 4
+MAX_SORTED_CLAUSES = 48
+GLANCE_BYTES = 400
 
 WORD_BYTES = bytes(c if c > 127 or bytes([c]).isalnum() else 32 for c in range(256)).lower()
 _TERM_BYTES = bytes(c if c > 127 or bytes([c]).isalnum() or c in b"_-./@" else 32 for c in range(256))
@@ -35,7 +35,7 @@ def ends(text: bytes, size: int = END_BYTES) -> bytes:
 
 
 def middle(text: bytes) -> bytes:
-    return text[END_BYTES : max(min(len(text) - END_BYTES, MAX_READ_BYTES), 0)]
+    return text[END_BYTES:-END_BYTES]
 
 
 def words(text: bytes) -> list[bytes]:
@@ -84,8 +84,8 @@ def phrases(text: bytes) -> list[bytes]:
 
 def without_noise(text: bytes) -> bytes:
     """A search gives the same hit another score for each query, and a page numbers the same elements anew."""
-    text = _SCORES.sub(b"", text) if b"0." in text else text
-    classes = text.translate(_LABELLED_DIGITS)
+    text = _SCORES.sub(b"", text) if text.find(b"0.") >= 0 else text
+    classes = text[-GLANCE_BYTES:].translate(_LABELLED_DIGITS)
     numbers_are_labels = classes.count(b"a0") > classes.count(b" 0")
     return text.translate(None, _DIGITS) if numbers_are_labels else text
 
@@ -93,11 +93,16 @@ def without_noise(text: bytes) -> bytes:
 def without_ids(text: bytes) -> bytes:
     """Drops the words in which a letter follows a digit, as one does in nearly every id."""
     classes = text.translate(_DIGITS_AND_LETTERS)
-    kept, start = list[bytes](), 0
-    while (found := classes.find(b"0a", start)) >= 0 and len(kept) < MAX_MASKED_IDS:
+    found = classes.find(b"0a")
+    if found < 0:
+        return text
+    kept: list[bytes] = []
+    start = 0
+    while found >= 0 and len(kept) < MAX_MASKED_IDS:
         kept.append(text[start : classes.rfind(b" ", 0, found) + 1])
         start = classes.find(b" ", found) % (len(text) + 1)
-    return b"".join((*kept, text[start:])) if kept else text
+        found = classes.find(b"0a", start)
+    return b"".join((*kept, text[start:]))
 
 
 def without_numbers(text: bytes) -> bytes:
@@ -105,6 +110,12 @@ def without_numbers(text: bytes) -> bytes:
     return text.translate(None, b"0123456789abcdef")
 
 
+def in_any_order(clauses: list[bytes]) -> bytes:
+    """The same few hits in another order are the same result."""
+    return b"".join(sorted(clauses) if len(clauses) <= MAX_SORTED_CLAUSES else clauses)
+
+
 def sample(pieces: list[bytes]) -> list[bytes]:
-    """The least hashes. Two texts share as many of those as they share of their pieces, give or take."""
-    return sorted(set(map(xxh3_128_digest, pieces)))[:SKETCH_MARKS]
+    """The pieces with the least hashes. Two texts share as many of those as of all their pieces, give or take."""
+    distinct = set(pieces)
+    return list(distinct) if len(distinct) <= SKETCH_MARKS else sorted(distinct, key=crc32)[:SKETCH_MARKS]

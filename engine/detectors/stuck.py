@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from engine.content.problems import EMPTY, OTHER
 from engine.detectors.base import Detector
-from engine.findings import CRITICAL, WARNING, Finding, Trigger, grade
+from engine.findings import CRITICAL, WARNING, Finding, Key, Trigger, grade
 from engine.judge.judge import Judgement
 from engine.judge.score import MIDDLE, Graded, shares_of
 from engine.judge.signs import SIGNS, Sign
@@ -22,17 +22,20 @@ ERROR_LIMIT = Trigger(
     thresholds=("same_error_limit",),
 )
 
+SHOWN_GRADE = 0.3
 SHOWN_SHARE = 0.1
 """Of the score. A sign with less is left out of the evidence."""
 PATIENCE_BESIDE_WORK = 10
 """A stop would end the others' work too, and the agent may be waiting for them."""
+
+_BY_SIZE = [sign.name for sign in SIGNS if sign.by_size]
 
 
 class Stuck(Detector):
     def on_judgement(self, judgement: Judgement, conversation: Conversation, rules: Rules) -> Finding | None:
         agent = judgement.instance.agent
         if judgement.stuck:
-            return _by_score(agent, judgement, rules)
+            return _by_score(judgement, rules)
         call, limit = judgement.call, rules.same_error_limit
         if call.errors < limit:
             return None
@@ -42,47 +45,48 @@ class Stuck(Detector):
             trigger, ("cascade_failure",), severity, (agent,), call.errors, limit, 2 * limit, tools=(call.callee,)
         )
 
+    def on_resolved(self, key: Key, conversation: Conversation, rules: Rules) -> None:
+        if conversation.incidents[-1].allowed:
+            # What the settings now excuse must not count towards the next alert.
+            for instance in conversation.work.judge.instances.values():
+                instance.start_afresh()
 
-def _by_score(agent: str, judgement: Judgement, rules: Rules) -> Finding:
-    instance = judgement.instance
-    recent, score, count = instance.recent[-MIDDLE:], instance.score, instance.stale_calls
-    shares = shares_of(instance.recent)
-    showing = {
-        sign.name: [call for call in recent if call.signs.get(sign.name, 0) >= 0.5]
-        for sign in SIGNS
-        if sign.name in shares
-    }
-    signs = [sign for sign in SIGNS if showing.get(sign.name)] or [sign for sign in SIGNS if sign.name in shares]
-    most = max(len(showing[sign.name]) for sign in signs)
-    lead = next(sign for sign in signs if 2 * len(showing[sign.name]) >= most)
-    others = sorted(
-        (sign for sign in signs if sign is not lead and shares[sign.name] >= SHOWN_SHARE * score),
-        key=lambda sign: -shares[sign.name],
-    )
-    evidence = tuple(_sentence(sign, showing[sign.name], len(recent)) for sign in (lead, *others))
-    tools = tuple(call.callee for call in showing[lead.name] if call.callee)
-    trigger = Trigger(
-        lead.failure_class,
-        lead.name,
-        "{agent}: " + evidence[0] + (" ({tools})" if tools else ""),
-        advice=lead.advice,
-    )
-    firm = score - sum(shares[sign.name] for sign in SIGNS if sign.by_size and sign.name in shares)
+
+def _by_score(judgement: Judgement, rules: Rules) -> Finding:
+    instance, count = judgement.instance, judgement.instance.stale_calls
+    recent, shares = instance.recent[-MIDDLE:], shares_of(instance.recent)
+    (lead, showing), *others = _signs_to_tell(recent, shares, instance.score)
+    evidence = tuple(_sentence(sign, calls, len(recent)) for sign, calls in ((lead, showing), *others))
+    tools = tuple(call.callee for call in showing if call.callee)
+    summary = "{agent}: " + evidence[0] + (" ({tools})" if tools else "")
+    firm = instance.score - sum(shares.get(name, 0.0) for name in _BY_SIZE)
     critical_at = rules.critical_threshold * (PATIENCE_BESIDE_WORK if judgement.others_work else 1)
     is_sure = firm >= rules.stop_score and not judgement.others_work
-    severity = CRITICAL if is_sure or (firm >= rules.stuck_score and count >= critical_at) else WARNING
     return Finding(
-        trigger,
+        Trigger(lead.failure_class, lead.name, summary, advice=lead.advice),
         (lead.failure_class,),
-        severity,
-        (agent,),
+        CRITICAL if is_sure or (firm >= rules.stuck_score and count >= critical_at) else WARNING,
+        (instance.agent,),
         count,
         min(count, MIDDLE),
         critical_at,
         tools=tools,
         evidence=evidence,
-        score=round(score, 2),
+        score=round(instance.score, 2),
     )
+
+
+def _signs_to_tell(recent: list[Graded], shares: dict[str, float], score: float) -> list[tuple[Sign, list[Graded]]]:
+    """Each with the calls that show it. The most telling of the frequent ones leads, and the others go by weight."""
+    found = [
+        (sign, [call for call in recent if call.signs.get(sign.name, 0.0) >= SHOWN_GRADE])
+        for sign in SIGNS
+        if sign.name in shares
+    ]
+    most = max(len(calls) for _, calls in found)
+    lead = next(each for each in found if 2 * len(each[1]) >= most)
+    others = [each for each in found if each is not lead and each[1] and shares[each[0].name] >= SHOWN_SHARE * score]
+    return [lead, *sorted(others, key=lambda each: -shares[each[0].name])]
 
 
 def _sentence(sign: Sign, showing: list[Graded], calls: int) -> str:

@@ -39,8 +39,9 @@ def compare(call: Comparison, content: Content, inside: float | None, instance: 
         earlier = _compare_answer(call, content, share, inside, asked_before, memory, number) or earlier
     elif content.gist and not (content.problem or call.failed):
         call.is_receipt = not _looks_up(share, name, call.kind, memory, number)
-        # The same call with another outcome has news, however small a part of the result that is.
-        call.result_seen = 0.0 if call.is_receipt or asked_before else share
+        # The same call with a result of another size has news, however small a part of the result that is.
+        has_news = asked_before and not memory.last_seen(asked << 3 ^ content.result_size, number)
+        call.result_seen = 0.0 if call.is_receipt or has_news else share
     call.repeat = earlier > 0
     call.is_setback = call.repeat or (asked_before > 0 and share > 0.5)
     if call.failed and not content.result:
@@ -72,9 +73,9 @@ def _same_outcome(call: Comparison, content: Content, asked: int, memory: Memory
     if not earlier:
         call.is_neutral = call.kind == tools.MUSES and not call.failed
     elif not writes:
-        # A figure that has moved one way more than once may also stand still for a while.
+        # A figure that has moved one way may also stand still, for longer the more often it has moved.
         moves = memory.count(~outcome, number) if content.moved else memory.times.get(~outcome, 0)
-        call.is_neutral = content.moved or (moves > 1 and number - memory.seen[~outcome] <= STILL_CALLS)
+        call.is_neutral = content.moved or (moves > 0 and number - memory.seen[~outcome] <= min(3 * moves, STILL_CALLS))
     # Without the arguments, "ok" twice may well answer two different calls.
     return earlier if content.arguments or content.problem or content.result_size >= SUBSTANTIAL_BYTES else 0
 

@@ -55,8 +55,11 @@ class Instance(Struct, gc=False):
             self.stale_calls += 1
         if self.stale_calls and (self.score < RECOVERED_SHARE * stuck_at or self._has_way_out()):
             # What it did before must not count against its next steps.
-            self.recent, self.stale_calls = [], 0
+            self.start_afresh()
         return bool(self.stale_calls and latest.signs)
+
+    def start_afresh(self) -> None:
+        self.recent, self.stale_calls = [], 0
 
     def _has_way_out(self) -> bool:
         return self.work_in_a_row >= SHORT and not any(each.signs for each in self.recent[-SHORT:])

@@ -43,6 +43,8 @@ class Judge(Struct, gc=False):
     rested_at: int = 0
     """The last call before the latest pause."""
     has_tokens: bool = False
+    forgotten: int = 0
+    """Instances that made room for others, and that the ledger has not been told of."""
 
     def judge_call(self, step: Call, callee: str, ended: float, weight: float, rules: Rules) -> Judgement | None:
         """None if nothing is known of it until the next model call."""
@@ -53,8 +55,7 @@ class Judge(Struct, gc=False):
         if content and (content.arguments or content.result):
             inside = self.team.take_share_seen(callee) if self.team and kind == tools.AGENT else None
             earlier = by_content.compare(call, content, inside, instance, self.calls)
-            if len(self.instances) > 1:
-                self.team = self.team or Team()
+            if self.team:
                 self.team.add(step.agent, call, content, self.calls)
         else:
             earlier = instance.judged_at
@@ -91,6 +92,7 @@ class Judge(Struct, gc=False):
     def pass_control(self, step: Delegation | Return) -> None:
         is_call = isinstance(step, Return) or step.call
         if is_call:
+            self.team = self.team or Team()
             caller = self._instance(step.agent, step.instance)
             started = -1 if isinstance(step, Return) else step.running
             caller.has_subagents, caller.running_subagents = True, max(caller.running_subagents + started, 0)
@@ -114,7 +116,7 @@ class Judge(Struct, gc=False):
     def _instance(self, agent: str, name: str) -> Instance:
         instance = self.instances.get((agent, name))
         if instance is None:
-            make_room(self.instances, REMEMBERED_INSTANCES, lambda each: each.judged_at)
+            self.forgotten += len(make_room(self.instances, REMEMBERED_INSTANCES, lambda each: each.judged_at))
             instance = self.instances[agent, name] = Instance(agent)
         return instance
 

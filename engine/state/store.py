@@ -99,6 +99,9 @@ class Store:
                 self._by_trace[trace] = subject
 
     def resize(self, subject: Conversation) -> None:
+        if subject.work.judge.forgotten:
+            self._ledger.count_eviction("agents", subject.work.judge.forgotten)
+            subject.work.judge.forgotten = 0
         if subject.key in self.open:
             self.open.put(subject.key, subject, subject.estimate_size())
             self._newest = subject

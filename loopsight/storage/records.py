@@ -213,6 +213,7 @@ class Judge(Record):
     worked_at: int = 0
     rested_at: int = 0
     has_tokens: bool = False
+    forgotten: int = 0
 
 
 class Work(Record):

@@ -16,10 +16,9 @@ _LEAST_UNQUOTED_PAIRS = 2
 
 
 def sample(text: str, keyed: Keyed) -> bytes:
-    """A mark for each pair of neighbouring words at the text's end, in an order that says nothing of the text."""
+    """A mark for each pair of neighbouring words at the text's end."""
     words = text[-_SAMPLED_CHARACTERS:].encode(errors="replace").translate(WORD_BYTES).split()
-    marks = keyed.marks(map(xxh3_128_digest, map(b" ".join, pairwise(words))))
-    return array("I", sorted(array("I", marks))).tobytes()
+    return keyed.marks(map(xxh3_128_digest, map(b" ".join, pairwise(words))))
 
 
 class Echo(Struct, frozen=True, gc=False):

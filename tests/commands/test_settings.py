@@ -103,3 +103,17 @@ def test_help_is_not_upset_by_a_module_of_the_users(tmp_path, command):
     (tmp_path / "engine.py").write_text("raise SystemExit('the wrong engine')")
     result = run(command, "--help", cwd=tmp_path)
     assert (result.returncode, "--config" in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"flags": ["--stale-calls", "5"]},
+        {"env": {"LOOPSIGHT_STALE_WINDOW": "8"}},
+        {"config": "stale_calls: 5"},
+        {"config": "agents: {crawler: {stale_window: 8}}"},
+    ],
+)
+def test_a_replaced_setting_names_its_successor(tmp_path, given):
+    with pytest.raises(UsageError, match=r"(?i)stale.(calls|window) is no longer a setting: use stuck_score"):
+        load(tmp_path, *given.get("flags", ()), env=given.get("env"), config=given.get("config"))

@@ -46,12 +46,13 @@ def move(chance, pipeline, clock):
     digester, id, service = Digester(SECRET), chance.choice(["1", "2", "9f2c41d07a6be385"]), chance.choice("sssst")
     (a, b), word = chance.sample("abc", 2), chance.choice(["x", "x", "y", f"new {chance.getrandbits(20):b}a"])
     where = (clock.now - chance.choice([0, 0, 0, 3, 40]), service, id, a)
+    said = digester.said(word) if word != "y" else None
     steps = {
         "handoff": [Delegation(*where, target=b, task=chance.choice(["", "", "", word]))],
         "laps": [Delegation(*where[:3], source, target=target) for source, target in [a + b, b + a] * 3],
         "call": [Delegation(*where, target=b, call=True, content=digester.call(word, word))],
         "tool": [ToolCall(*where, tool="t", content=digester.tool(word, word, failed=False))],
-        "model": [ModelCall(*where, model="m", input_tokens=900, usd=chance.random() / 4, announced=("t",))],
+        "model": [ModelCall(*where, model="m", input_tokens=900, usd=chance.random() / 4, announced=("t",), said=said)],
         "user": [UserTurn(*where, text=digester.prompt(word))],
         "end": [RunEnd(*where)],
     }
