@@ -38,6 +38,7 @@ class Coverage:
 
     def __init__(self) -> None:
         self._services: BoundedMap[str, _Seen] = BoundedMap(MAX_SERVICES, self._count_eviction)
+        self._newest: tuple[str, _Seen] | None = None
         self.evicted = 0
 
     def saw(self, service: str, dialect: str = "") -> None:
@@ -59,7 +60,9 @@ class Coverage:
         ]
 
     def _seen(self, service: str) -> _Seen:
-        return self._services.put(service, self._services.get(service) or _Seen())
+        if self._newest is None or service != self._newest[0]:
+            self._newest = service, self._services.put(service, self._services.get(service) or _Seen())
+        return self._newest[1]
 
     def _count_eviction(self, _service: str, _seen: _Seen) -> None:
         self.evicted += 1

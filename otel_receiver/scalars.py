@@ -1,12 +1,29 @@
 """Reads names, amounts and times from values of any type, as senders write them."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from engine.steps import MAX_AMOUNT, MAX_TIME, clip
 
+_MAX_FIT_NAMES = 8192
+_NUMBERS = (int, float)
+
+fit_names: dict[object, str] = {}
+"""Those that need no clipping. Most names have come before, and so cost one look-up and are kept in memory once."""
+
+
+def fit_name(name: str, clipped: Callable[[str], str] = clip) -> str:
+    """For a name that is not in `fit_names`."""
+    fit = clipped(name)
+    if name and fit == name:
+        if len(fit_names) >= _MAX_FIT_NAMES:
+            fit_names.clear()
+        fit_names[name] = name
+    return fit
+
 
 def name_of(value: object) -> str:
-    return clip(value) if isinstance(value, str) else ""
+    return fit_names.get(value) or fit_name(value) if isinstance(value, str) else ""
 
 
 def amount_of(value: object, limit: int = MAX_AMOUNT) -> float | None:
@@ -16,7 +33,7 @@ def amount_of(value: object, limit: int = MAX_AMOUNT) -> float | None:
             value = float(value)
         except ValueError:
             return None
-    return value if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= limit else None
+    return value if isinstance(value, _NUMBERS) and type(value) is not bool and 0 <= value <= limit else None
 
 
 def count_of(value: object) -> int:

@@ -33,7 +33,7 @@ class Codex:
 
     def stream_event(self, event: RawRecord) -> list[Step]:
         """A response is reported as completed twice, and once with its usage."""
-        if "input_token_count" not in event.attributes or event.get("event.kind") != "response.completed":
+        if "input_token_count" not in event.positions or event.get("event.kind") != "response.completed":
             return []
         return [
             ModelCall(

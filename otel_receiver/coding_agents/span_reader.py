@@ -9,6 +9,7 @@ from otel_receiver.coding_agents import claude_code, codex, openclaw
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch, Group, as_text
+from otel_receiver.decode.keys import positions_of
 from otel_receiver.decode.model import MAX_ID_LENGTH, Span
 from otel_receiver.observations.model import ModelSpans, SpanObservation
 from otel_receiver.observations.raw_record import RawRecord, read_counted, seconds_of, sender_of
@@ -70,5 +71,4 @@ def _model_spans(group: Group, spans: list[Span]) -> dict[ModelSpans, None]:
 def _raw(service: str, span: Span, now: float) -> RawRecord:
     trace, span_id, parent, keys, values, details = span
     end, start = seconds_of(details.end_time_unix_nano) or now, seconds_of(details.start_time_unix_nano)
-    attributes = dict(zip(keys, values, strict=True))
-    return RawRecord(as_text(details.name), end, service, trace, span_id, attributes, start, parent)
+    return RawRecord(as_text(details.name), end, service, trace, span_id, positions_of(keys), values, start, parent)

@@ -6,7 +6,7 @@ Another format builds its batch from plain values:
 
 from otel_receiver.decode.model import Batch, DecodeError, Encoding, Group, Plain
 from otel_receiver.decode.otlp_json import JsonSpan, TracesRequest, decode_json, key_values
-from otel_receiver.decode.otlp_protobuf import scopes_of
+from otel_receiver.decode.otlp_protobuf import TRACES, Request, as_spans
 from otel_receiver.decode.values import as_text, attributes_of, plain, service_of
 
 __all__ = [
@@ -30,9 +30,12 @@ __all__ = [
 def decode_traces(body: bytes, encoding: Encoding) -> Batch:
     if encoding == "json":
         return batch_of(decode_json(body, TracesRequest))
-    return [
-        Group(service_of(resource.attributes), as_text(scope.name), spans) for resource, scope, spans in scopes_of(body)
-    ]
+    batch = []
+    for attributes, scopes in Request(body, TRACES).resources():
+        service = service_of(attributes)
+        for scope, records in scopes:
+            batch.append(Group(service, as_text(scope.name), as_spans(records)))
+    return batch
 
 
 def batch_of(request: TracesRequest) -> Batch:

@@ -1,36 +1,29 @@
-"""OTLP protobuf traces, read through a schema of our own that has the same wire format and is quicker to walk.
+"""OTLP protobuf, read through a schema of our own that has the same wire format and is quicker to walk.
 
-A span's `attributes` is declared as one message whose `key` and `value` repeat. Protobuf merges the occurrences of a
+A record's `attributes` is declared as one message whose `key` and `value` repeat. Protobuf merges the occurrences of a
 single message, so the parser itself gathers all keys in one list and all values in another.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from otel_receiver.decode.model import DecodeError, Span
+from otel_receiver.decode.keys import KeyLists, Keys
+from otel_receiver.decode.model import DecodeError, Span, Value
+
+Records = Iterator[tuple[Any, Keys, Sequence[Value]]]
+"""Each with the keys and the values of its attributes."""
 
 _Field = descriptor_pb2.FieldDescriptorProto
-SCHEMA = {
-    "Request": {1: "repeated ResourceSpans resource_spans"},
-    "ResourceSpans": {1: "Resource resource", 2: "repeated ScopeSpans scope_spans"},
+Schema = dict[str, dict[int, str]]
+_SCHEMA = {
+    "Request": {1: "repeated ResourceRecords resources"},
+    "ResourceRecords": {1: "Resource resource", 2: "repeated ScopeRecords scopes"},
     "Resource": {1: "repeated KeyValue attributes"},
-    "ScopeSpans": {1: "Scope scope", 2: "repeated Span spans"},
+    "ScopeRecords": {1: "Scope scope", 2: "repeated Record records"},
     "Scope": {1: "string name"},
-    "Span": {
-        1: "bytes trace_id",
-        2: "bytes span_id",
-        4: "bytes parent_span_id",
-        5: "string name",
-        7: "fixed64 start_time_unix_nano",
-        8: "fixed64 end_time_unix_nano",
-        9: "Columns attributes",
-        11: "repeated Event events",
-        13: "repeated Link links",
-        15: "Status status",
-    },
     "Columns": {1: "repeated string keys", 2: "repeated AnyValue values"},
     "Event": {2: "string name", 3: "repeated KeyValue attributes"},
     "Link": {2: "bytes span_id", 4: "repeated KeyValue attributes"},
@@ -48,10 +41,24 @@ SCHEMA = {
     "ArrayValue": {1: "repeated AnyValue values"},
     "KeyValueList": {1: "repeated KeyValue values"},
 }
-_PAIRED = SCHEMA | {"Span": {9: "repeated KeyValue attributes"}}
+_SPAN = {
+    1: "bytes trace_id",
+    2: "bytes span_id",
+    4: "bytes parent_span_id",
+    5: "string name",
+    7: "fixed64 start_time_unix_nano",
+    8: "fixed64 end_time_unix_nano",
+    9: "Columns attributes",
+    11: "repeated Event events",
+    13: "repeated Link links",
+    15: "Status status",
+}
+
+_keys: KeyLists[bytes, Keys] = KeyLists()
+"""By their wire format."""
 
 
-def request_class(schema: dict[str, dict[int, str]]) -> type[message.Message]:
+def _request_class(schema: Schema) -> type[message.Message]:
     # Unlike proto3, proto2 does not refuse a whole request for one string of broken UTF-8. It yields that as bytes.
     file = descriptor_pb2.FileDescriptorProto(name="traces.proto", syntax="proto2")
     for name, fields in schema.items():
@@ -73,33 +80,61 @@ def request_class(schema: dict[str, dict[int, str]]) -> type[message.Message]:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))
 
 
-_Request = request_class(SCHEMA)
-_PairedRequest = request_class(_PAIRED)
+class RequestType:
+    """Requests of spans and of log records differ only in the fields of a record."""
+
+    def __init__(self, name: str, record: dict[int, str]) -> None:
+        self.name = name
+        self.in_columns = _request_class(_SCHEMA | {"Record": record})
+        paired = {number: "repeated KeyValue attributes" for number in record if record[number] == "Columns attributes"}
+        self.in_pairs = _request_class(_SCHEMA | {"Record": paired})
 
 
-def scopes_of(body: bytes) -> Iterator[tuple[Any, Any, Iterator[Span]]]:
-    """Each resource and scope, with its spans."""
-    try:
-        request: Any = _Request.FromString(body)
-    except message.DecodeError:
-        raise DecodeError("invalid OTLP protobuf: truncated, nested too deeply, or not a trace request") from None
-    paired: Callable[[], Any] = cache(partial(_PairedRequest.FromString, body))
+class Request:
+    """Its repeated fields are sliced, which is quicker than iterating over them."""
 
-    def spans_of(scope_spans: Any, resource_index: int, scope_index: int) -> Iterator[Span]:
-        # Like spans come in rows. They share one tuple of keys, which the reader then need not look up again.
-        last_keys: list[str] = []
-        shared: tuple[str, ...] = ()
-        # Slicing a repeated field is quicker than iterating over it.
-        for index, span in enumerate(scope_spans.spans[:]):
-            columns = span.attributes
-            keys, values = columns.keys[:], columns.values
+    def __init__(self, body: bytes, kind: RequestType) -> None:
+        self._body = body
+        self._kind = kind
+        try:
+            self._message: Any = kind.in_columns.FromString(body)
+        except message.DecodeError:
+            reason = f"truncated, nested too deeply, or not a {kind.name} request"
+            raise DecodeError(f"invalid OTLP protobuf: {reason}") from None
+
+    def resources(self) -> Iterator[tuple[Sequence[Any], list[tuple[Any, Records]]]]:
+        """The attributes of each resource, and its scopes with their records, which can be read once."""
+        for resource_index, each in enumerate(self._message.resources[:]):
+            scopes = [
+                (one.scope, self._records(one.records[:], resource_index, scope_index))
+                for scope_index, one in enumerate(each.scopes[:])
+            ]
+            yield each.resource.attributes[:], scopes
+
+    def _records(self, records: list[Any], resource_index: int, scope_index: int) -> Records:
+        for index, record in enumerate(records):
+            columns = record.attributes
+            # The values outlast being cleared. The keys are left, and as bytes they are found without making strings.
+            values = columns.values
+            columns.ClearField("values")
+            form = columns.SerializePartialToString()
+            keys = _keys.get(form)
+            if keys is None:
+                keys = tuple(columns.keys[:])
+                _keys.remember(form, keys, len(keys), 2 * len(form))
             if len(keys) != len(values):  # An attribute lacks its key or value, so the columns do not line up.
-                pairs = paired().resource_spans[resource_index].scope_spans[scope_index].spans[index].attributes
-                keys, values = [pair.key for pair in pairs], [pair.value for pair in pairs]
-            if keys != last_keys:
-                last_keys, shared = keys, tuple(keys)
-            yield span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex(), shared, values, span
+                pairs = self._in_pairs.resources[resource_index].scopes[scope_index].records[index].attributes
+                keys, values = tuple([pair.key for pair in pairs]), [pair.value for pair in pairs]
+            yield record, keys, values
 
-    for resource_index, resource_spans in enumerate(request.resource_spans):
-        for scope_index, scope_spans in enumerate(resource_spans.scope_spans):
-            yield resource_spans.resource, scope_spans.scope, spans_of(scope_spans, resource_index, scope_index)
+    @cached_property
+    def _in_pairs(self) -> Any:
+        return self._kind.in_pairs.FromString(self._body)
+
+
+TRACES = RequestType("trace", _SPAN)
+
+
+def as_spans(records: Records) -> Iterator[Span]:
+    for span, keys, values in records:
+        yield span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex(), keys, values, span

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from engine.steps import clip
 from otel_receiver.decode.model import Attribute, Plain, Value
 from otel_receiver.decode.otlp_json import AnyValue
+from otel_receiver.scalars import name_of
 
 UNKNOWN_SERVICE = "unknown_service"
 
@@ -13,9 +13,11 @@ UNKNOWN_SERVICE = "unknown_service"
 def plain(value: Value | None) -> Plain:
     if value is None:
         return None
+    if (text := value.string_value) and type(text) is str:
+        return text
     kind, held = _held(value)
     if kind == "array_value":
-        return [plain(item) for item in held.values or ()]
+        return [plain(item) for item in (held.values or ())[:]]
     if kind == "kvlist_value":
         return attributes_of(held.values)
     result: Plain = as_text(held) if isinstance(held, bytes) else held
@@ -33,8 +35,8 @@ def as_text(text: str | bytes | None) -> str:
 
 def service_of(resource_attributes: Iterable[Attribute] | None) -> str:
     for pair in resource_attributes or ():
-        if pair.key == "service.name" and pair.value is not None and pair.value.string_value:
-            return clip(as_text(pair.value.string_value))
+        if pair.key == "service.name" and (value := pair.value) is not None and (name := value.string_value):
+            return name_of(as_text(name))
     return UNKNOWN_SERVICE
 
 

@@ -1,14 +1,14 @@
 """OTLP logs in either encoding, decoded to records with the same field names."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from google.protobuf import message
 from msgspec import Struct
 
-from otel_receiver.decode import DecodeError, Encoding, decode_json, service_of
+from otel_receiver.decode import Encoding, decode_json, service_of
+from otel_receiver.decode.keys import Keys
+from otel_receiver.decode.model import Attribute, Value
 from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Message, Nanoseconds, Resource, Scope
-from otel_receiver.decode.otlp_protobuf import SCHEMA, request_class
+from otel_receiver.decode.otlp_protobuf import Request, RequestType
 from otel_receiver.decode.values import as_text
 
 _INSTANCE = "service.instance.id"
@@ -38,46 +38,50 @@ class _JsonRequest(Message):
     resource_logs: list[_ResourceLogs] | None = None
 
 
-_ProtobufRequest = request_class(
-    SCHEMA
-    | {
-        "Request": {1: "repeated ResourceLogs resource_logs"},
-        "ResourceLogs": {1: "Resource resource", 2: "repeated ScopeLogs scope_logs"},
-        "ScopeLogs": {1: "Scope scope", 2: "repeated LogRecord log_records"},
-        "LogRecord": {
-            1: "fixed64 time_unix_nano",
-            5: "AnyValue body",
-            6: "repeated KeyValue attributes",
-            9: "bytes trace_id",
-            10: "bytes span_id",
-            11: "fixed64 observed_time_unix_nano",
-            12: "string event_name",
-        },
-    }
+_PROTOBUF = RequestType(
+    "logs",
+    {
+        1: "fixed64 time_unix_nano",
+        5: "AnyValue body",
+        6: "Columns attributes",
+        9: "bytes trace_id",
+        10: "bytes span_id",
+        11: "fixed64 observed_time_unix_nano",
+        12: "string event_name",
+    },
 )
+
+Records = Iterable[tuple[LogRecord, Keys, Sequence[Value | None]]]
+"""Each with the keys and the values of its attributes. In protobuf its ids are bytes."""
+_Resources = Iterable[tuple[Sequence[Attribute], Iterable[tuple[Scope | None, Records]]]]
 
 
 class LogGroup(Struct):
-    """The records of one instrumentation scope in one process. In protobuf their ids are bytes."""
+    """The records of one instrumentation scope in one process. They can be read once."""
 
     service: str
     instance: object
     scope: str
-    records: Sequence[LogRecord]
+    records: Records
 
 
 def decode_logs(body: bytes, encoding: Encoding) -> list[LogGroup]:
-    try:
-        request: Any = decode_json(body, _JsonRequest) if encoding == "json" else _ProtobufRequest.FromString(body)
-    except message.DecodeError:
-        raise DecodeError("invalid OTLP protobuf: truncated, nested too deeply, or not a logs request") from None
+    resources: _Resources = _json_resources(body) if encoding == "json" else Request(body, _PROTOBUF).resources()
     groups = []
-    for resource_logs in request.resource_logs or ():
-        pairs = (resource_logs.resource and resource_logs.resource.attributes) or ()
+    for pairs, scopes in resources:
         service = service_of(pairs)
         instance = next((pair.value.string_value for pair in pairs if pair.key == _INSTANCE and pair.value), None)
-        groups += [
-            LogGroup(service, instance, as_text(logs.scope.name) if logs.scope else "", logs.log_records or ())
-            for logs in resource_logs.scope_logs or ()
-        ]
+        groups += [LogGroup(service, instance, as_text(scope.name) if scope else "", each) for scope, each in scopes]
     return groups
+
+
+def _json_resources(body: bytes) -> _Resources:
+    for each in decode_json(body, _JsonRequest).resource_logs or ():
+        scopes = [(logs.scope, _json_records(logs.log_records or ())) for logs in each.scope_logs or ()]
+        yield (each.resource.attributes if each.resource else None) or (), scopes
+
+
+def _json_records(records: Iterable[LogRecord]) -> Records:
+    for record in records:
+        pairs = record.attributes or ()
+        yield record, tuple([pair.key or "" for pair in pairs]), [pair.value for pair in pairs]

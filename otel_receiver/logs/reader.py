@@ -1,6 +1,6 @@
 """Reads the log records that are about agents, and leaves their text behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from engine.content import Digester
@@ -8,6 +8,7 @@ from engine.steps import OWN_SCOPE, STEPS_EVENT, Step
 from otel_receiver.coding_agents import claude_code, codex
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
+from otel_receiver.decode.keys import Keys, positions_of
 from otel_receiver.decode.model import Value
 from otel_receiver.decode.values import as_text
 from otel_receiver.logs import gen_ai
@@ -37,18 +38,21 @@ class LogReader:
     def read(self, groups: list[LogGroup], now: float) -> list[LogObservation]:
         observations = []
         for group in groups:
-            self._counts.received += len(group.records)
-            for record in group.records:
-                if (event := self._event(group, record, now)) is None:
+            for record, keys, values in group.records:
+                self._counts.received += 1
+                if (event := self._event(group, record, keys, values, now)) is None:
                     self._counts.ignored += 1
                 elif observation := read_counted(self._readers[event.kind], event, self._counts):
                     observations.append(observation)
         return observations
 
-    def _event(self, group: LogGroup, record: LogRecord, now: float) -> RawRecord | None:
-        attributes: dict[str, Value | None] = {pair.key or "": pair.value for pair in record.attributes or ()}
+    def _event(
+        self, group: LogGroup, record: LogRecord, keys: Keys, values: Sequence[Value | None], now: float
+    ) -> RawRecord | None:
+        positions = positions_of(keys)
         # Codex fills the record's own event name with a source location, so the attribute comes first.
-        kind = _string(attributes.get("event.name")) or as_text(record.event_name or "")
+        kind = _string(values[positions["event.name"]]) if "event.name" in positions else ""
+        kind = kind or as_text(record.event_name)
         if kind not in self._readers:
             body = _string(record.body)
             if body.startswith(claude_code.PREFIX):
@@ -60,13 +64,15 @@ class LogReader:
         if kind == STEPS_EVENT:
             if self._instance_id and group.instance == self._instance_id:
                 return None
-            attributes["body"] = record.body
+            positions, values = {**positions, "body": len(values)}, [*values, record.body]
         elif group.scope == OWN_SCOPE:
             return None
-        time = seconds_of(record.time_unix_nano) or time_of(_string(attributes.get("event.timestamp")))
+        time = seconds_of(record.time_unix_nano)
+        if not time and "event.timestamp" in positions:
+            time = time_of(_string(values[positions["event.timestamp"]]))
         time = time or seconds_of(record.observed_time_unix_nano)
         trace, span = _hex(record.trace_id), _hex(record.span_id)
-        return RawRecord(kind, time or now, group.service, trace, span, attributes, 0.0, "", bool(time))
+        return RawRecord(kind, time or now, group.service, trace, span, positions, values, 0.0, "", bool(time))
 
 
 def _codex_event(digester: Digester, read: Callable[[RawRecord], list[Step]], event: RawRecord) -> PlainEvent | None:
@@ -74,13 +80,17 @@ def _codex_event(digester: Digester, read: Callable[[RawRecord], list[Step]], ev
 
 
 def _forwarded_steps(digester: Digester, event: RawRecord) -> ForwardedSteps:
-    return ForwardedSteps(event.event_digest(digester), decode_steps(_string(event.attributes["body"]).encode()))
+    body = event.values[event.positions["body"]]
+    return ForwardedSteps(event.event_digest(digester), decode_steps(_string(body).encode()))
 
 
 def _string(value: Value | None) -> str:
-    return as_text(value.string_value or "") if value is not None else ""
+    text = None if value is None else value.string_value
+    return text if type(text) is str else as_text(text)
 
 
 def _hex(trace_or_span_id: str | bytes | None) -> str:
-    text = trace_or_span_id[:16].hex() if isinstance(trace_or_span_id, bytes) else (trace_or_span_id or "").lower()
+    if not trace_or_span_id:
+        return ""
+    text = trace_or_span_id[:16].hex() if isinstance(trace_or_span_id, bytes) else trace_or_span_id.lower()
     return text if text.strip("0") else ""

@@ -1,7 +1,7 @@
 """A log record or a coding agent's span, text and all, in the one form that the programs' readers take."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -31,7 +31,9 @@ class RawRecord(Struct, gc=False):
     service: str
     trace: str
     span: str
-    attributes: Mapping[str, Value | None]
+    positions: Mapping[str, int]
+    """Of each attribute among `values`."""
+    values: Sequence[Value | None]
     started: float = 0.0
     """Only a span has a start and a parent."""
     parent: str = ""
@@ -39,7 +41,7 @@ class RawRecord(Struct, gc=False):
     """False if `time` is only that of its arrival."""
 
     def get(self, key: str) -> Plain:
-        value = self.attributes.get(key)
+        value = self.values[self.positions[key]] if key in self.positions else None
         if value is None:
             return None
         text = value.string_value
@@ -51,10 +53,10 @@ class RawRecord(Struct, gc=False):
             return None
 
     def name(self, key: str) -> str:
-        return name_of(self.get(key))
+        return name_of(self.get(key)) if key in self.positions else ""
 
     def count(self, key: str) -> int:
-        return count_of(self.get(key))
+        return count_of(self.get(key)) if key in self.positions else 0
 
     def parsed(self, key: str) -> object:
         """JSON text as its value. Text that was cut short stays text."""
@@ -68,7 +70,8 @@ class RawRecord(Struct, gc=False):
         """Of the record's id where the sender gives one, or else of everything that it says."""
         if uid := self.name("log.record.uid"):
             return digest_of(uid)
-        said = sorted([str(value and (value.string_value or value.int_value)) for value in self.attributes.values()])
+        values = [self.values[position] for position in self.positions.values()]
+        said = sorted([str(value and (value.string_value or value.int_value)) for value in values])
         where = self.kind, str(self.dated and self.time), self.service, self.trace, self.span
         return digester.prompt("\0".join((*where, *said)))
 

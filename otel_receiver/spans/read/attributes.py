@@ -14,7 +14,7 @@ from otel_receiver.dialects.messages import announced_tools, parsed, recover_usa
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
 from otel_receiver.dialects.own_words import may_hold_reasoning, own_words, standard_answer, words_among
 from otel_receiver.dialects.tool_names import reads_as_name
-from otel_receiver.scalars import amount_of
+from otel_receiver.scalars import amount_of, fit_name, fit_names, name_of
 from otel_receiver.spans.read.shapes import Plan
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
@@ -26,24 +26,22 @@ _ANSWER_EVENTS = (
 )
 _NAME_FIELDS = ("agent", "conversation", "target", "source", "tool", "model")
 _names_of = attrgetter(*_NAME_FIELDS)
+_is_fit = fit_names.__contains__
 # "invoke_agent writer", "agent.writer", "Agent: writer", "writer.run" and "writer.agent" all name the writer.
 _SUBJECT = re.compile(
     r"(?:(?:invoke_agent|execute_tool|agent[ _]run|agent|tool)(?::\s*|\s+|\.(?!a?run$)|$))?"
     r"['\"\[]?(.*?)['\"\]]?(?:\.(?:agent|tool|_*a?(?:run|call|execute|invoke|forward|chat|stream)\w*))?",
     re.IGNORECASE | re.DOTALL,
 )
-_MAX_FIT_NAMES = 8192
-_fit_names: set[str] = set()
-"""Those that need no clipping. Most spans have only names that came before, and so pay for one look-up each."""
 
 
 def read_attributes(plan: Plan, values: Sequence[Value], span: Details) -> Reading:
     reading = Reading(plan.role, plan.operation, span)
     for field, position in plan.names:
         name = values[position].string_value
-        if name not in _fit_names:
-            name = _fit(field, name if name and type(name) is str else _as_name(plain(values[position])))
-        setattr(reading, field, name)
+        if (fit := fit_names.get(name)) is None:
+            fit = _fit(field, name if name and type(name) is str else _as_name(plain(values[position])))
+        setattr(reading, field, fit)
     for field, position in plan.content:
         content: Plain = values[position].string_value
         if not content or type(content) is not str:
@@ -64,7 +62,7 @@ def read_attributes(plan: Plan, values: Sequence[Value], span: Details) -> Readi
         _read_outcome(reading, plan)
     if plan.dialect.refine:
         plan.dialect.refine(reading)
-        if not _fit_names.issuperset(filter(None, _names_of(reading))):
+        if not all(map(_is_fit, filter(None, _names_of(reading)))):
             for field in _NAME_FIELDS:
                 setattr(reading, field, _fit(field, getattr(reading, field)))
     if reading.role == TOOL:
@@ -88,7 +86,8 @@ def read_prompt(reading: Reading, plan: Plan, values: Sequence[Value]) -> Plain:
 
 
 def has_failed(span: Details) -> bool:
-    return span.status is not None and span.status.code in _ERROR_CODES
+    status = span.status
+    return status is not None and status.code in _ERROR_CODES
 
 
 def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:
@@ -97,9 +96,9 @@ def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:
             reading.answer = reading.answer or _from_events(reading.span, event, key)
     tools = _read_words_and_tools(reading, plan, values) if reading.answer or plan.texts is not None else ()
     if plan.announced:
-        reading.announced = tuple([clip(_as_name(plain(values[position]))) for position in plan.announced])
+        reading.announced = tuple([name_of(_as_name(plain(values[position]))) for position in plan.announced])
     elif tools:
-        reading.announced = tuple(map(clip, tools))
+        reading.announced = tuple(map(name_of, tools))
     elif reading.answer is None and reading.agent and plan.finish is not None:
         reading.wants_tool = "tool" in str(plain(values[plan.finish]))
     if reading.announced and not ANSWER_TOOLS.isdisjoint(reading.announced):
@@ -151,9 +150,10 @@ def _read_outcome(reading: Reading, plan: Plan) -> None:
 
 
 def _from_events(span: Details, name: str, key: str) -> Plain:
-    for event in reversed(span.events or ()):
+    # Slicing protobuf's repeated fields is quicker than iterating over them.
+    for event in reversed((span.events or ())[:]):
         if event.name == name:
-            return next((plain(pair.value) for pair in event.attributes or () if pair.key == key), None)
+            return next((plain(pair.value) for pair in (event.attributes or ())[:] if pair.key == key), None)
     return None
 
 
@@ -170,12 +170,7 @@ def _name_from_span(reading: Reading) -> None:
 
 
 def _fit(field: str, name: str) -> str:
-    fit = clip_id(name) if field == "conversation" else clip(name)
-    if name and fit == name:
-        if len(_fit_names) >= _MAX_FIT_NAMES:
-            _fit_names.clear()
-        _fit_names.add(name)
-    return fit
+    return fit_name(name, clip_id if field == "conversation" else clip)
 
 
 def _as_name(value: Plain) -> str:
