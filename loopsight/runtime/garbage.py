@@ -4,6 +4,6 @@ import gc
 
 
 def calm_garbage_collector() -> None:
-    """A full collection over many conversations holds up intake. After this, one runs only when it is asked for."""
+    """Only new objects are collected unasked, and each once. Going over many conversations holds up intake."""
     gc.freeze()
-    gc.set_threshold(10_000, 5, 1_000_000)
+    gc.set_threshold(10_000, 1_000_000, 1_000_000)

@@ -1,5 +1,7 @@
 """The second stage: puts each record into the tree of its trace, once, within bounded memory."""
 
+from collections import defaultdict
+
 from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
@@ -7,7 +9,7 @@ from otel_receiver.counts import Counts
 from otel_receiver.dialects.model import WRAPPER
 from otel_receiver.spans.records import PlainSpans, SpanBatch, SpanRecord
 from otel_receiver.spans.tiered_map import FINISHED, TieredMap, tier_of
-from otel_receiver.spans.tree import Outline, Tree, may_give_steps
+from otel_receiver.spans.tree import Outline, Tree
 
 MAX_SPANS = 130_000
 """In all trees together. A tree itself, with its rules, weighs as much as `TREE_WEIGHT` spans."""
@@ -26,6 +28,8 @@ class Growth(Struct, gc=False):
     tree: Tree
     weight: int
     spans: list[SpanRecord] = []
+    active: list[SpanRecord] = []
+    """Those of them that may give steps."""
     trimmed: bool = False
 
 
@@ -45,14 +49,15 @@ class Forest:
     def add(self, batch: SpanBatch, now: float) -> list[Growth]:
         self._now = now
         grown: dict[str, Growth] = {}
+        by_trace: dict[str, list[SpanRecord]] = defaultdict(list)
         for span in batch.spans:
-            self._grow(grown.get(span.trace) or self._open(span.trace, grown), span)
+            by_trace[span.trace].append(span)
+        for trace, records in by_trace.items():
+            self._grow(self._open(trace, grown), records)
         for service, traces in batch.plain.items():
             for trace, spans in traces.items():
                 if trace in grown or self._trees.get(trace) is not None or trace in self._forgotten:
-                    growth = grown.get(trace) or self._open(trace, grown)
-                    for span in _as_records(trace, service, spans):
-                        self._grow(growth, span)
+                    self._grow(grown.get(trace) or self._open(trace, grown), _as_records(trace, service, spans))
                 else:
                     self._set_aside(trace, service, spans)
         for growth in grown.values():
@@ -86,16 +91,15 @@ class Forest:
         tree = Tree(trace, dict.fromkeys(ids.split()), Outline())
         growth = grown[trace] = Growth(tree, TREE_WEIGHT)
         if earlier := self._plain.discard(trace):
-            growth.spans += filter(tree.add, _as_records(trace, *earlier))
+            growth.spans, _ = tree.add(_as_records(trace, *earlier))
         return growth
 
-    def _grow(self, growth: Growth, span: SpanRecord) -> None:
-        if growth.tree.add(span):
-            growth.spans.append(span)
-            if not may_give_steps(span):
-                self._counts.ignored += 1
-        else:
-            self._counts.duplicate += 1
+    def _grow(self, growth: Growth, spans: list[SpanRecord]) -> None:
+        new, active = growth.tree.add(spans)
+        growth.spans += new
+        growth.active += active
+        self._counts.duplicate += len(spans) - len(new)
+        self._counts.ignored += len(new) - len(active)
 
     def _put_back(self, growth: Growth) -> None:
         tree = growth.tree

@@ -1,5 +1,6 @@
 """What the spans of one trace have shown of its tools. The read stage and the rules each keep their own."""
 
+from collections.abc import Iterable
 from math import inf
 
 from msgspec import Struct
@@ -7,6 +8,7 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 from engine.content import digest_name
 from otel_receiver.counts import Counts
+from otel_receiver.dialects.model import MODEL, TOOL
 from otel_receiver.dialects.tool_names import agent_key, tool_name
 from otel_receiver.spans.records import SpanRecord
 
@@ -23,22 +25,21 @@ class ToolEvidence(Struct, gc=False):
     _tools_start: float = inf
     _tools_end: float = -inf
 
-    def add_model_call(self, span: SpanRecord) -> None:
-        if span.start < self._first_model_calls.get(span.scope, inf) and len(self._first_model_calls) <= _MAX_SCOPES:
-            self._first_model_calls[span.scope] = span.start
-        for tool in span.announced:
-            if not (name := tool_name(tool)).hands_off:
-                if self._announced is None:
-                    self._announced = BoundedMap(MAX_ANNOUNCED, self._counts.count_eviction)
-                self._announced.put(digest_name(name.key), None)
-
-    def add_tool(self, span: SpanRecord) -> None:
-        if span.scope not in self._tool_scopes and len(self._tool_scopes) <= _MAX_SCOPES:
-            self._tool_scopes += (span.scope,)
-        if span.start < self._tools_start:
-            self._tools_start = span.start
-        if span.end > self._tools_end:
-            self._tools_end = span.end
+    def add(self, spans: Iterable[SpanRecord]) -> None:
+        first_calls = self._first_model_calls
+        for span in spans:
+            if span.role == MODEL:
+                if span.start < first_calls.get(span.scope, inf) and len(first_calls) <= _MAX_SCOPES:
+                    first_calls[span.scope] = span.start
+                for tool in span.announced:
+                    self._add_announced(tool)
+            elif span.role == TOOL:
+                if span.scope not in self._tool_scopes and len(self._tool_scopes) <= _MAX_SCOPES:
+                    self._tool_scopes += (span.scope,)
+                if span.start < self._tools_start:
+                    self._tools_start = span.start
+                if span.end > self._tools_end:
+                    self._tools_end = span.end
 
     def was_asked_for(self, agent: str) -> bool:
         """Whether a model asked for a tool that is named after the agent."""
@@ -50,3 +51,9 @@ class ToolEvidence(Struct, gc=False):
             self._tools_start <= model_call.end
             and self._tools_end >= self._first_model_calls.get(model_call.scope, -inf)
         )
+
+    def _add_announced(self, tool: str) -> None:
+        if not (name := tool_name(tool)).hands_off:
+            if self._announced is None:
+                self._announced = BoundedMap(MAX_ANNOUNCED, self._counts.count_eviction)
+            self._announced.put(digest_name(name.key), None)

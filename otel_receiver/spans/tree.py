@@ -1,7 +1,7 @@
 """One trace as far as it has arrived: which span lies in which, and in what order the agents took turns."""
 
 from bisect import bisect, insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 from typing import Final, TypeVar
@@ -41,10 +41,6 @@ class Outline(Struct, gc=False):
     last: Turn | None = None
 
 
-def may_give_steps(span: SpanRecord) -> bool:
-    return span.role != WRAPPER or span.usage is not None or bool(span.follows)
-
-
 class Tree(Struct, gc=False, eq=False):
     """Only the forest changes it. Spans refer to each other by id, so there are no cycles to collect."""
 
@@ -65,39 +61,42 @@ class Tree(Struct, gc=False, eq=False):
         """Its root has ended, and no work has gone on after that."""
         return self._root_end + OVERLAP_SECONDS >= self.outline.end
 
-    def add(self, span: SpanRecord) -> bool:
-        """False for a span that has come before."""
-        spans, outline = self.spans, self.outline
-        known = spans.get(span.id)
-        if (known is not None and known.role != MISSING) or span.id in self.forgotten:
-            return False
-        # Lists are needed only on arrival, and would make a span's size anyone's choice.
-        has_lists = len(span.announced) > 1 or span.implied or span.follows
-        spans[span.id] = replace(span, announced=(), implied=(), follows=()) if has_lists else span
-        if not span.parent:
-            self._root_end = span.end
-        elif span.parent not in spans:
-            spans[span.parent] = SpanRecord(self.id, span.parent, "", MISSING)
-        if span.end > outline.end:
-            outline.end = span.end
-        active = may_give_steps(span)
-        self.activity += active
-        if span.start < outline.start and (active or span.prompt is not None):
-            outline.start = span.start
-        if known is not None and span.role not in _BOUNDARIES and span.id in self.turns:
-            self._pass_up(span, self.turns[span.id][:])
-        if span.is_turn:
-            self._add_turn(span)
-        return True
+    def add(self, arrived: Iterable[SpanRecord]) -> tuple[list[SpanRecord], list[SpanRecord]]:
+        """Gives the spans that have not come before, and those of them that may give steps."""
+        spans, outline, forgotten = self.spans, self.outline, self.forgotten
+        new, active = [], []
+        for span in arrived:
+            id, parent = span.id, span.parent
+            was_missing = id in spans
+            if (was_missing and spans[id].role != MISSING) or id in forgotten:
+                continue
+            new.append(span)
+            # Lists are needed only on arrival, and would make a span's size anyone's choice.
+            has_lists = len(span.announced) > 1 or span.implied or span.follows
+            spans[id] = replace(span, announced=(), implied=(), follows=()) if has_lists else span
+            if not parent:
+                self._root_end = span.end
+            elif parent not in spans:
+                spans[parent] = SpanRecord(self.id, parent, "", MISSING)
+            if span.end > outline.end:
+                outline.end = span.end
+            if may_give_steps := span.role != WRAPPER or span.usage is not None or span.follows:
+                active.append(span)
+            if span.start < outline.start and (may_give_steps or span.prompt is not None):
+                outline.start = span.start
+            if was_missing and span.role not in _BOUNDARIES and id in self.turns:
+                self._pass_up(span, self.turns[id][:])
+            if span.is_turn:
+                self._add_turn(span)
+        self.activity += len(active)
+        return new, active
 
     def ancestors(self, span: SpanRecord) -> Iterator[SpanRecord]:
         """Nearest first, up to the root or the first that is missing."""
-        for _ in range(MAX_DEPTH):
-            parent = self.spans.get(span.parent)
-            if parent is None:
-                return
-            yield parent
-            span = parent
+        spans, depth = self.spans, 0
+        while depth < MAX_DEPTH and span.parent in spans:
+            span, depth = spans[span.parent], depth + 1
+            yield span
 
     def place(self, span: SpanRecord) -> tuple[Turn | None, SpanRecord | None]:
         """The turn before `span` if there is one, and the nearest agent, tool or missing span above it."""
@@ -110,7 +109,7 @@ class Tree(Struct, gc=False, eq=False):
         return before, None
 
     def arrived_ids(self) -> list[str]:
-        return [*self.forgotten, *(id for id, span in self.spans.items() if span.role != MISSING)][-3 * KEPT_SPANS :]
+        return [*self.forgotten, *[id for id, span in self.spans.items() if span.role != MISSING]][-3 * KEPT_SPANS :]
 
     def trim(self) -> int:
         """Forget the oldest spans of a very long trace, and say how many."""

@@ -1,6 +1,7 @@
 """Who gave work to whom: as a span states it, as nesting shows it, or as the order of turns implies it."""
 
 from bisect import bisect, insort
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec import Struct
@@ -33,8 +34,9 @@ class Delegations(Struct, gc=False):
     _model_calls: dict[str, list[float]] = {}
     """By span, the starts of the model calls directly beneath it, in order."""
 
-    def add_model_call(self, span: SpanRecord) -> None:
-        insort(self._model_calls.setdefault(span.parent, []), span.start)
+    def add_model_calls(self, calls: Iterable[SpanRecord]) -> None:
+        for call in calls:
+            insort(self._model_calls.setdefault(call.parent, []), call.start)
 
     def knows_both_agents(self, span: SpanRecord, target: Target) -> bool:
         context = self._context

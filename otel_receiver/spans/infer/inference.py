@@ -15,7 +15,7 @@ from otel_receiver.spans.infer.scheduler import Scheduler
 from otel_receiver.spans.infer.strays import Strays
 from otel_receiver.spans.infer.trace_rules import TraceRules
 from otel_receiver.spans.records import SpanRecord
-from otel_receiver.spans.tree import MISSING, Tree, may_give_steps
+from otel_receiver.spans.tree import MISSING, Tree
 
 _NO_SPAN = SpanRecord("", "", "", MISSING)
 
@@ -50,7 +50,7 @@ class Inference:
                 self._scheduler.trim(tree)
         # Only now, since what one trace means may depend on another of the same batch.
         for growth in grown:
-            self._take_up(self._rules[growth.tree], growth.spans)
+            self._take_up(self._rules[growth.tree], growth.active)
 
     def advance(self, closed: Iterable[Tree], now: float) -> list[Step]:
         """The steps so far, with those whose wait is over. The trees in `closed` will get no more spans."""
@@ -70,7 +70,7 @@ class Inference:
 
     def _take_up(self, rules: TraceRules, spans: Iterable[SpanRecord]) -> None:
         scheduler, emit = self._scheduler, rules.emit
-        for span in filter(may_give_steps, spans):
+        for span in spans:
             reason = rules.reason_to_wait(span) if self._live else waits.FOR_REST_OF_FILE
             if reason is not None:
                 scheduler.wait(reason, rules.emit_held, span, span.start)

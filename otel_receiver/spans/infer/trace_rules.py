@@ -67,16 +67,14 @@ class TraceRules(Struct, frozen=True, gc=False):
         shared.agents.add(tree, spans)
         ids.add(spans)
         context.statements.add(spans)
-        self._model_calls.add(spans)
+        context.tools.add(spans)
+        model_calls = [span for span in spans if span.role == MODEL]
+        self._model_calls.add(spans, model_calls)
+        self._delegations.add_model_calls(model_calls)
         self._implied_tools.add(spans)
         self._open_calls.add(spans)
         self._user_turns.add(spans)
         for span in spans:
-            if span.role == MODEL:
-                context.tools.add_model_call(span)
-                self._delegations.add_model_call(span)
-            elif span.role == TOOL:
-                context.tools.add_tool(span)
             if not span.parent:
                 shared.strays.add(span)
                 shared.scheduler.wait(waits.FOR_EARLIER_RUNS, self._user_turns.decide_after_pause, span, span.start)

@@ -7,7 +7,7 @@ total is the same in whatever order the spans come. An agent's usage counts only
 from bisect import bisect, bisect_left, insort
 from collections.abc import Sequence
 from functools import partial
-from operator import add, attrgetter, sub
+from operator import attrgetter, sub
 
 from msgspec import Struct
 
@@ -53,16 +53,14 @@ class ModelCalls(Struct, gc=False):
     _unused_replies: dict[str, Usage] = {}
     """By span, usage that only repeats a reply. It fills in for a call beneath that comes without counts."""
 
-    def add(self, spans: Sequence[SpanRecord]) -> None:
-        gathered = []
-        for span in spans:
-            if span.role == MODEL:
-                insort(self._starts, span.start)
-                self._words.add(span)
-            if span.id in self._below and span.role in (WRAPPER, MODEL):
-                gathered.append((span, self._below[span.id]))
-        for span, while_missing in gathered:
-            self._pass_up(span, while_missing)
+    def add(self, spans: Sequence[SpanRecord], model_calls: Sequence[SpanRecord]) -> None:
+        for call in model_calls:
+            insort(self._starts, call.start)
+        self._words.add(model_calls)
+        if below := self._below:
+            gathered = [(span, below[span.id]) for span in spans if span.id in below and span.role in (WRAPPER, MODEL)]
+            for span, while_missing in gathered:
+                self._pass_up(span, while_missing)
 
     def emit(self, span: SpanRecord, usage: Usage) -> None:
         if span.role == MODEL:
@@ -152,7 +150,7 @@ class ModelCalls(Struct, gc=False):
             if role == TOOL:
                 break
             before = self._below.get(id, _NOTHING)
-            after = self._below[id] = growth if before is _NOTHING else tuple(map(add, before, growth))
+            after = self._below[id] = growth if before is _NOTHING else _sum(before, growth)
             if own := self._own.get(id):
                 growth = _less(_larger(own, after), _larger(own, before))
             if role == AGENT:
@@ -188,6 +186,11 @@ class ModelCalls(Struct, gc=False):
                 span.end - span.start if span.role == MODEL else 0.0,
             )
         )
+
+
+def _sum(one: Tally, other: Tally) -> Tally:
+    """Spelled out, since nearly every call needs it and `map` takes three times as long."""
+    return one[0] + other[0], one[1] + other[1], one[2] + other[2], one[3] + other[3], one[4] + other[4]
 
 
 def _larger(one: Tally, other: Tally) -> Tally:

@@ -32,9 +32,11 @@ class UserTurns(Struct, gc=False):
     _answer_end: float = -inf
     _opener_start: float = inf
     _decided: bool = False
+    _in_doubt: bool | None = None
+    """Worked out once for each batch, since nothing changes it while the batch's spans are taken up."""
 
     def add(self, spans: Iterable[SpanRecord]) -> None:
-        exchange = self._exchange
+        exchange, self._in_doubt = self._exchange, None
         for span in spans:
             if span.prompt is not None and span.start < self._prompt_start and not self._decided:
                 self._take_prompt(span, span.prompt)
@@ -49,12 +51,12 @@ class UserTurns(Struct, gc=False):
 
     def is_in_doubt(self) -> bool:
         """Whether the run may yet prove to be a person's next turn, although it came with no clear pause."""
-        history = self._context.history
-        if self._decided or not history.has_other_runs():
-            return False
-        earlier = history.earlier()
-        has_prompts = any(other.exchange.prompt.digest for other in earlier)
-        return has_prompts and history.pause_after(earlier) < SURE_PAUSE_SECONDS
+        if self._in_doubt is None:
+            history = self._context.history
+            earlier = history.earlier() if not self._decided and history.has_other_runs() else []
+            has_prompts = any(other.exchange.prompt.digest for other in earlier)
+            self._in_doubt = has_prompts and history.pause_after(earlier) < SURE_PAUSE_SECONDS
+        return self._in_doubt
 
     def may_lack_prompt(self) -> bool:
         """Whether it is an undecided run of a conversation that shows no text."""

@@ -4,6 +4,8 @@ A call that has none takes those of the span directly around it, if it is the la
 second record of the call, a graph's node, or the agent whose answer this was.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from otel_receiver.dialects.model import MODEL
@@ -18,10 +20,11 @@ class Words(Struct, gc=False):
     _owed: dict[str, SpanRecord] = {}
     """By span, a call beneath it that was counted without words."""
 
-    def add(self, call: SpanRecord) -> None:
-        last = self._last_calls.get(call.parent)
-        if last is None or last.end <= call.end:
-            self._last_calls[call.parent] = call
+    def add(self, calls: Iterable[SpanRecord]) -> None:
+        for call in calls:
+            last = self._last_calls.get(call.parent)
+            if last is None or last.end <= call.end:
+                self._last_calls[call.parent] = call
 
     def take(self, call: SpanRecord) -> bytes | None:
         """For a call that is being counted. Of two spans for it, the inner one is nearer to the model."""

@@ -4,7 +4,7 @@ from math import inf
 
 from msgspec import Struct
 
-from otel_receiver.dialects.model import MODEL, TOOL
+from otel_receiver.dialects.model import MODEL
 from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tool_evidence import ToolEvidence
 
@@ -19,15 +19,19 @@ class TraceNotes(Struct, gc=False):
     """Of a model call."""
     has_words: bool = False
     """The latest model call had its own."""
+    _unsifted: list[SpanRecord] = []
+    """`tools` is needed only once a batch has been read, so it is given the batch's spans together."""
 
     def add(self, span: SpanRecord) -> None:
+        self._unsifted.append(span)
         if span.role == MODEL:
-            self.tools.add_model_call(span)
             self.has_words = span.said is not None
-        elif span.role == TOOL:
-            self.tools.add_tool(span)
         if span.is_turn and span.start > self.last_turn_start:
             self.last_turn_start = span.start
+
+    def end_batch(self) -> None:
+        self.tools.add(self._unsifted)
+        self._unsifted.clear()
 
     def add_prompt(self, span: SpanRecord) -> None:
         if span.prompt is not None and span.role == MODEL:

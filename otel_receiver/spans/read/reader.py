@@ -9,6 +9,7 @@ from otel_receiver.decode import Batch, Group
 from otel_receiver.decode.model import MAX_ID_LENGTH, Span, Value
 from otel_receiver.dialects.conventions import CREATE_AGENT
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
+from otel_receiver.scalars import name_of
 from otel_receiver.spans.errors import log_error
 from otel_receiver.spans.names import AttributeNames
 from otel_receiver.spans.read.attributes import read_attributes
@@ -43,6 +44,7 @@ class SpanReader:
         self._noted, self._coverage, self._with_messages = {}, {}, []
         for group in groups:
             self._read_group(batch, group, now)
+        self._end_batch()
         # Messages come last, since the rest of the batch shows that most of them need not be read.
         self._read_messages(batch)
         batch.coverage = list(self._coverage)
@@ -56,6 +58,11 @@ class SpanReader:
                 notes = self._noted.get(span.trace) or self._notes_of(span.trace)
                 notes.add(span)
                 notes.add_prompt(span)
+            self._end_batch()
+
+    def _end_batch(self) -> None:
+        for notes in self._noted.values():
+            notes.end_batch()
 
     def _read_group(self, batch: SpanBatch, group: Group, now: float) -> None:
         if group.scope == OWN_SCOPE:
@@ -63,7 +70,7 @@ class SpanReader:
             batch.received += own
             batch.own += own
             return
-        service, scope, shapes = group.service, clip(group.scope), self._shapes.known
+        service, scope, shapes = group.service, name_of(group.scope), self._shapes.known
         plain = batch.plain.setdefault(service, {})
         received, last_keys, shape, longest = 0, None, None, MAX_ID_LENGTH
         for span in group.spans:
@@ -156,7 +163,7 @@ class SpanReader:
         if (
             (plan.prompt is not None or reading.answer or reading.words)
             if role == MODEL
-            else may_open_run(record, reading)
+            else role != TOOL and may_open_run(record, reading)
         ):
             self._with_messages.append((start, place, reading, plan, values))
         return record
