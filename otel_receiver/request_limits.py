@@ -3,7 +3,6 @@
 Malformed protobuf is counted as far as it goes, and left for its decoder to refuse. Malformed JSON is a DecodeError.
 """
 
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
@@ -73,10 +72,10 @@ def _json_records(body: bytes) -> int:
 
 def _room_left(body: bytes, at: int, end: int, layout: _Layout, depth: int, room: int) -> int:
     """Takes one off `room` for each field down to `depth`, and stops once it is below zero."""
-    with suppress(IndexError):
+    try:
         while at < end and room >= 0:
             room -= 1
-            tag, at = _varint(body, at)
+            tag, at = (body[at], at + 1) if body[at] < 128 else _varint(body, at)
             if tag & 7 == _LENGTH:
                 length, at = _varint(body, at)
                 if length and depth > 1 and (inner := layout.get(tag >> 3)) is not None:
@@ -86,6 +85,8 @@ def _room_left(body: bytes, at: int, end: int, layout: _Layout, depth: int, room
                 at = _varint(body, at)[1]
             else:
                 at += _FIXED_BYTES.get(tag & 7, 0)
+    except IndexError:
+        pass
     return room
 
 

@@ -55,7 +55,7 @@ class CodingSpanMapper:
             # No event tells that a turn has ended.
             return [step for step in span.steps if type(step) is RunEnd]
         for step in span.steps:
-            if isinstance(step, ToolCall | Delegation) and step.span in self._errors:
+            if step.span in self._errors and isinstance(step, ToolCall | Delegation):
                 step.failed = True
                 if error := self._errors[step.span]:
                     step.content = replace(error, arguments=step.content.arguments if step.content else 0)

@@ -13,6 +13,7 @@ from otel_receiver.counts import Counts
 from otel_receiver.observations.model import ClaudeRecord
 
 MAX_SUBAGENTS = 20_000
+_WITH_INSTANCE = (ModelCall, ToolCall, Delegation)
 
 
 class _Calls(Struct, gc=False):
@@ -50,7 +51,7 @@ class Subagents:
                 if record.subagent not in self._types:
                     steps += self._began(record, step)
                 self._types.put(record.subagent, step.agent)
-            if isinstance(step, ModelCall | ToolCall | Delegation):
+            if isinstance(step, _WITH_INSTANCE):
                 step.instance = record.subagent
             steps += self._call(record, step) if type(step) is Delegation else [step]
         return steps

@@ -41,11 +41,10 @@ class RawRecord(Struct, gc=False):
     """False if `time` is only that of its arrival."""
 
     def get(self, key: str) -> Plain:
-        value = self.values[self.positions[key]] if key in self.positions else None
-        if value is None:
+        if key not in self.positions or (value := self.values[self.positions[key]]) is None:
             return None
         text = value.string_value
-        if text and isinstance(text, str):
+        if text and type(text) is str:
             return text
         try:
             return value.int_value or plain(value)

@@ -29,10 +29,10 @@ class Twins:
 
     def admit_claude_event(self, event: ClaudeRecord) -> bool:
         # A prompt and its span share no id, only their moment.
-        if (second := _second_of_prompt(event)) and any(
-            self._prompts_from_spans.has((event.session, second + off)) for off in (-1, 0, 1)
-        ):
-            return False
+        if self._prompts_from_spans and (second := _second_of_prompt(event)):
+            for off in (-1, 0, 1):
+                if self._prompts_from_spans.has((event.session, second + off)):
+                    return False
         self._sessions_with_events.add(event.session)
         return True
 

@@ -34,14 +34,16 @@ class SpanReader:
         """A trace whose notes are evicted loses no step."""
         self._errors = 0
         self._last_read: SpanBatch | None = None
-        # These three are for the batch that is being read. Its spans are known by their places in it.
+        # These four are for the batch that is being read. Its spans are known by their places in it.
         self._noted: dict[str, TraceNotes] = {}
+        self._parents: dict[str, str] = {}
+        """So that siblings share one copy of the id."""
         self._coverage: dict[CoverageNote, None] = {}
         self._with_messages: list[tuple[float, int, Reading, Plan, Sequence[Value]]] = []
 
     def read(self, groups: Batch, now: float) -> SpanBatch:
         batch = self._last_read = SpanBatch()
-        self._noted, self._coverage, self._with_messages = {}, {}, []
+        self._noted, self._parents, self._coverage, self._with_messages = {}, {}, {}, []
         for group in groups:
             self._read_group(batch, group, now)
         self._end_batch()
@@ -132,7 +134,7 @@ class SpanReader:
         record = SpanRecord(
             notes.trace,
             id,
-            parent if parent.strip("0") else "",
+            self._parents.setdefault(parent, parent) if parent.strip("0") else "",
             role,
             service,
             start,
