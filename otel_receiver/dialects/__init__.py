@@ -1,6 +1,6 @@
 """One small description per framework. A framework that has none is read by the conventions alone."""
 
-from collections.abc import Container
+from collections.abc import Set
 
 from otel_receiver.dialects import (
     ag2,
@@ -55,8 +55,8 @@ def dialect_named(name: str) -> Dialect:
     return _BY_NAME.get(name, conventions.GEN_AI)
 
 
-def dialect_of(scope: str, keys: Container[str]) -> Dialect:
+def dialect_of(scope: str, keys: Set[str]) -> Dialect:
     for dialect in DIALECTS:
-        if scope.startswith(dialect.scopes) or any(marker in keys for marker in dialect.markers):
+        if scope.startswith(dialect.scopes) or not keys.isdisjoint(dialect.markers):
             return dialect
     return conventions.GEN_AI

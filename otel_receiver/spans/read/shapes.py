@@ -6,7 +6,7 @@ Spans of one kind have the same keys in the same order, so any number of alterna
 from msgspec import Struct, structs
 
 from engine.bounded_map import BoundedMap
-from otel_receiver.dialects import conventions, dialect_of
+from otel_receiver.dialects import DIALECTS, conventions, dialect_of
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER, Dialect
 from otel_receiver.spans.names import AttributeNames
 
@@ -20,6 +20,7 @@ _NAMES = {AGENT: (*_COMMON, "model"), MODEL: (*_COMMON, "model"), TOOL: (*_COMMO
 _TOOL_CONTENT = ("arguments", "result", "hint")
 _OTHER_CONTENT = ("answer", "hint")
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_STANDARD_KEYS = {"operation": conventions.OPERATION, "hint": (), "text": (), "reasoning": (), **conventions.ATTRIBUTES}
 _TELLING = ("operation", "target", "input_tokens", "tool", "conversation")
 
 Slots = tuple[tuple[str, int], ...]
@@ -55,6 +56,7 @@ class Shape(Struct, gc=False):
 class Shapes:
     def __init__(self, names: AttributeNames) -> None:
         self._own = {field: key for field, key in structs.asdict(names).items() if key}
+        self._candidates = {dialect: self._candidates_in(dialect) for dialect in (*DIALECTS, conventions.GEN_AI)}
         self.known: BoundedMap[tuple[str, tuple[str, ...]], Shape | None] = BoundedMap(
             MAX_REMEMBERED_BYTES, lambda _key, _shape: None
         )
@@ -63,23 +65,16 @@ class Shapes:
     def learn(self, scope: str, keys: tuple[str, ...]) -> Shape | None:
         size = _BYTES_PER_PLAN + len(keys) * _BYTES_PER_KEY + sum(map(len, keys))
         index = {key: position for position, key in enumerate(keys)}
-        dialect = dialect_of(scope, index)
-        standard = {
-            "operation": conventions.OPERATION,
-            "hint": (),
-            "text": (),
-            "reasoning": (),
-            **conventions.ATTRIBUTES,
-        }
+        dialect = dialect_of(scope, index.keys())
         positions = {}
-        for field, standard_keys in standard.items():
-            for key in (self._own.get(field), *dialect.attributes.get(field, ()), *standard_keys):
+        for field, candidates in self._candidates[dialect]:
+            for key in candidates:
                 if key in index:
                     positions[field] = index[key]
                     break
         shape = None
         telling = (self._own.get("agent"), *dialect.markers)
-        if any(field in positions for field in _TELLING) or any(key in index for key in telling):
+        if not (positions.keys().isdisjoint(_TELLING) and index.keys().isdisjoint(telling)):
             shape = Shape(dialect, scope, keys, positions, positions.get("operation"), {}, size)
         return self.known.put((scope, keys), shape, size)
 
@@ -122,6 +117,13 @@ class Shapes:
             positions.get("reasoning"),
         )
         return plan
+
+    def _candidates_in(self, dialect: Dialect) -> list[tuple[str, tuple[str | None, ...]]]:
+        """Each field, with the keys that may hold it, best first."""
+        return [
+            (field, (self._own.get(field), *dialect.attributes.get(field, ()), *standard))
+            for field, standard in _STANDARD_KEYS.items()
+        ]
 
     def _role(self, shape: Shape, operation: str) -> str:
         """The role of a span whose operation is missing or unknown, going by what else it says."""
