@@ -4,12 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import StatusCode
 
 from engine.steps import ToolCall
 from otel_receiver.decode import DecodeError, decode_traces, plain
+from otel_receiver.decode.keys import MAX_REMEMBERED_BYTES, KeyLists
+from otel_receiver.logs.decode import decode_logs
 from tests.spans.driver import Driver, request, span
 
 VALUES = {"text": "é", "empty": "", "zero": 0, "number": 2**40, "ratio": 0.5, "flag": False, "list": ["a", "b"]}
@@ -47,6 +50,29 @@ def test_an_attribute_without_a_value_does_not_shift_the_others():
     sent = from_the_sdk({"first": 1, "second": 2})
     sent.resource_spans[0].scope_spans[0].spans[0].attributes[0].ClearField("value")
     assert only_span(sent.SerializeToString(), "protobuf")[2] == {"first": None, "second": 2}
+
+
+def test_a_list_of_keys_that_came_before_gets_the_new_values():
+    for values in ({"a": 1, "b": 2}, {"b": 3, "a": 4}, {"a": 5, "b": "six"}, {"ab": 7}, {}):
+        assert only_span(from_the_sdk(values).SerializeToString(), "protobuf")[2] == values
+
+
+def test_a_log_attribute_without_a_value_does_not_shift_the_others():
+    sent = ExportLogsServiceRequest()
+    records = sent.resource_logs.add().scope_logs.add().log_records
+    for first in ({"value": {"int_value": 1}}, {}):
+        records.add(attributes=[{"key": "first", **first}, {"key": "second", "value": {"int_value": 2}}])
+    (group,) = decode_logs(sent.SerializeToString(), "protobuf")
+    read = [dict(zip(keys, map(plain, values), strict=True)) for _, keys, values in group.records]
+    assert read == [{"first": 1, "second": 2}, {"first": None, "second": 2}]
+
+
+def test_remembered_lists_of_keys_are_bounded():
+    lists = KeyLists()
+    for number in range(100):
+        assert lists.remember(number, "value", 1, MAX_REMEMBERED_BYTES // 10) == "value"
+    assert lists.remember("huge", "value", 1, MAX_REMEMBERED_BYTES) == "value"
+    assert 99 in lists and "huge" not in lists and len(lists) < 10
 
 
 def test_broken_utf8_costs_a_character_and_not_the_request():
