@@ -127,6 +127,8 @@ class Engine:
             self._tell_detectors(self._lifecycle.reconsider(subject, old, now), subject, now)
 
     def _follow_recovery(self, conversation: Conversation, now: float, rules: Rules) -> None:
+        if conversation.work.judge.is_anyone_stuck():
+            return  # The progress is another agent's.
         self._incidents.note_progress(conversation)
         if conversation.ended and conversation.level:
             self._lifecycle.resolve_recovered(conversation, now, rules)

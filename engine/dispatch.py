@@ -11,7 +11,7 @@ from engine.detectors import explosion
 from engine.detectors.base import Detector
 from engine.detectors.cycle import Cycles
 from engine.detectors.groups import GroupDetectors
-from engine.detectors.overruling import overrule
+from engine.detectors.overruling import regrade
 from engine.findings import Finding, Key
 from engine.judge.judge import Judgement
 from engine.rules import Rules
@@ -72,9 +72,7 @@ class Dispatcher:
             for hook in self._on_graph_timer if part.graph else ():
                 try:
                     for finding in hook(part.graph, conversation, rules):
-                        overruled = part is conversation.turn
-                        finding = overrule(finding, part, conversation, rules) if overruled else finding
-                        self._report(conversation, finding, now, rules)
+                        self._report(conversation, regrade(finding, part, False, conversation, rules), now, rules)
                 except Exception as error:  # noqa: BLE001 - one detector must not cost the others
                     self._on_fault(hook.__module__, error)
 
@@ -124,17 +122,13 @@ class Dispatcher:
         elif graph.size > most or time - graph.pruned > rules.forget_after / 6:
             self._ledger.count_eviction("edges", graph.prune(time - rules.forget_after, most, rules.half_life))
         edge = graph.add(step.agent, step.target, time, rules.half_life)
-        overruled = (
-            part is conversation.turn
-            # Calls that run side by side are a fan-out, which has a detector of its own.
-            or (step.running and explosion.is_fanning_out(conversation))
-            or (rules.allow_loops and rules.allows_loop(edge.ends))
-        )
+        # Calls that run side by side are a fan-out, which has a detector of its own.
+        fans_out = step.running and explosion.is_fanning_out(conversation)
         for hook in self._on_edge:
             try:
                 if finding := hook(edge, graph, conversation, rules):
-                    finding = overrule(finding, part, conversation, rules) if overruled else finding
-                    self._report(conversation, finding, now, rules)
+                    explained = fans_out or (bool(rules.allow_loops) and rules.allows_loop(edge.ends))
+                    self._report(conversation, regrade(finding, part, explained, conversation, rules), now, rules)
             except Exception as error:  # noqa: BLE001 - one detector must not cost the others
                 self._on_fault(hook.__module__, error)
         return graph

@@ -19,6 +19,8 @@ MAX_AMOUNT = 10**10
 """Of tokens or dollars that a sender may state: more than any real call, yet totals stay within 64 bits."""
 SUBSTANTIAL_BYTES = 200
 """A shorter result is rightly the same for different calls."""
+SHORT_ANSWER_BYTES = 400
+"""An agent's answer that is shorter is sketched by its words, and a longer one by its clauses."""
 MAX_SKETCH_BYTES = 64
 MAX_TIME = 2**35
 """In epoch seconds: later than any real clock, and earlier than any real time in milliseconds."""
@@ -60,9 +62,9 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     arguments_size: int = 0
     """Like `result_size`, it is in bytes, and telemetry that holds no text may still state it."""
     gist: bytes = b""
-    """A sketch of an agent's answer, or of a tool's result if that is substantial."""
+    """A sketch of a substantial result or an agent's answer. A brief result has one mark, of its own words."""
     about: bytes = b""
-    """A sketch of the names in the arguments that the result quotes. For a problem or a task, of their numbers too."""
+    """A sketch of the names in the arguments. For a substantial result, only of those that it quotes."""
     task: bytes = b""
     """A sketch of what an agent was asked."""
     problem: str = ""

@@ -4,7 +4,7 @@ from engine.bounded_map import make_room
 from engine.content import digest_name
 from engine.judge.by_size import WOBBLE
 from engine.judge.judge import Call, Judgement
-from engine.judge.pauses import CHEAP_USD_PER_SECOND
+from engine.judge.waiting import CHEAP_USD_PER_SECOND
 from engine.rules import Rules
 from engine.state.conversation import Conversation
 from engine.state.ledger import Ledger
@@ -39,7 +39,7 @@ def model_call(step: ModelCall, conversation: Conversation, rules: Rules) -> Jud
 
 def user_turn(step: UserTurn, conversation: Conversation) -> None:
     work = conversation.work
-    if work.asked.last_seen(step.text, 1) if step.text else _repeats_a_dear_turn(step, conversation):
+    if work.asked.last_seen(step.text) if step.text else _repeats_a_dear_turn(step, conversation):
         work.repeated_prompts += 1
         if work.repeated_prompts > PATIENT_PROMPTS:
             return
@@ -71,7 +71,7 @@ def task_came_back(step: Delegation, conversation: Conversation, rules: Rules, l
     del tasks[step.task]
     conversation.content_seen = True
     bouncing, bounces = work.bouncing
-    if work.asked.last_seen(digest_name(step.task), 1):
+    if work.asked.last_seen(digest_name(step.task)):
         work.bouncing = (step.task, min(bounces + 2, 2 * MAX_BOUNCES) if step.task == bouncing else 1)
         return False
     # While one task keeps coming back, those that finish beside it must not cover for it.

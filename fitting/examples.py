@@ -150,6 +150,13 @@ def research_on_one_topic(dice: Dice) -> Calls:
         yield Call("researcher", f"Look into {dice.query()} and {dice.word()}", answer, is_agent=True)
 
 
+def a_terminal_with_stock_answers(dice: Dice) -> Calls:
+    while True:
+        yield Call("coder", "Write the next step of the script", dice.prose(8), is_agent=True)
+        answer = f"The script ran and exited with code 0. Its output was: {dice.word()} {dice.word()}"
+        yield Call("terminal", "Run the script", answer, is_agent=True)
+
+
 def the_same_call(dice: Dice) -> Calls:
     while True:
         yield Call("job_status", {"job": 7}, {"state": "pending", "request": dice.id()})
@@ -225,6 +232,7 @@ HEALTHY: tuple[Example, ...] = (
     tasks_with_short_answers,
     tasks_from_a_template,
     research_on_one_topic,
+    a_terminal_with_stock_answers,
 )
 RUNAWAY: dict[Example, int] = {
     the_same_call: 7,

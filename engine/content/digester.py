@@ -10,14 +10,19 @@ from engine.content import text as pieces
 from engine.content.figures import Figures
 from engine.content.problems import problem_of
 from engine.secret import Keyed
-from engine.steps import SUBSTANTIAL_BYTES, Content
+from engine.steps import SHORT_ANSWER_BYTES, SUBSTANTIAL_BYTES, Content
 
 MAX_PARSED_PARTS = 500_000
 ARGUMENT_END_BYTES = 256
-SHORT_ANSWER_BYTES = 400
+ANSWER_END_BYTES = 2048
+BRIEF_RESULT_BYTES = 120
 
-_CLOCKS = re.compile(rb"\d(?:\d{3}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|\d?:\d\d:\d\d[\d.]*)")
-_REASONS = frozenset(("description", "explanation", "justification", "rationale", "reasoning"))
+_CLOCKS_AND_IDS = re.compile(
+    rb"\d(?:\d{3}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|\d?:\d\d:\d\d[\d.]*)|\b[\da-f]{8}(?:(?:-[\da-f]{4}){3}-)?[\da-f]*\b"
+)
+_ASIDES = frozenset(
+    "description explanation justification rationale reasoning idempotency_key idempotencyKey nonce".split()
+)
 _decode = json.Decoder().decode
 _canonical = json.Encoder(order="sorted").encode
 
@@ -27,6 +32,7 @@ class Asked(Struct, frozen=True, gc=False):
 
     digest: int = 0
     ends: bytes = b""
+    size: int = 0
 
 
 class Digester:
@@ -37,9 +43,9 @@ class Digester:
         self._figures = Figures()
 
     def prompt(self, text: str) -> int:
-        """A scheduler's prompt is the same one whatever time it tells."""
+        """A scheduler's prompt is the same one whatever time or run id it tells."""
         data = _as_bytes(text).strip()
-        return self._keyed.digest(_CLOCKS.sub(b"", data) if len(data) <= 2 * pieces.END_BYTES else data)
+        return self._keyed.digest(_CLOCKS_AND_IDS.sub(b"", data) if len(data) <= 2 * pieces.END_BYTES else data)
 
     def said(self, text: str) -> bytes:
         """For `ModelCall.said`."""
@@ -49,7 +55,7 @@ class Digester:
         if arguments is None:
             return Asked()
         text = _arguments_bytes(arguments)
-        return Asked(self._keyed.digest(text), pieces.ends(text, ARGUMENT_END_BYTES))
+        return Asked(self._keyed.digest(text), pieces.ends(text, ARGUMENT_END_BYTES), len(text))
 
     def tool(self, arguments: object, result: object, *, failed: bool = False, scope: str = "") -> Content | None:
         """`arguments` may be what `asked` made of them. `scope` keeps apart the polls of different conversations."""
@@ -62,26 +68,26 @@ class Digester:
     def _content(self, arguments: object, result: object, failed: bool, scope: str, from_agent: bool) -> Content | None:
         asked = arguments if type(arguments) is Asked else self.asked(arguments)
         if result is None:
-            return Content(asked.digest) if asked.digest else None
+            return Content(asked.digest, arguments_size=asked.size) if asked.digest else None
         whole, digest = _as_bytes(result), self._keyed.digest
-        plain = pieces.without_ids(pieces.ends(whole))
+        size, gist, about, task = len(whole), b"", b"", b""
+        plain = pieces.without_ids(pieces.ends(whole, ANSWER_END_BYTES if from_agent else pieces.END_BYTES))
         problem, outline = problem_of(plain, asked.ends, failed=failed)
-        gist, subjects = b"", []
-        if from_agent and len(whole) < SHORT_ANSWER_BYTES:
+        if from_agent and size < SHORT_ANSWER_BYTES:
             gist = self._sketch(pieces.key_words(plain))
-            subjects = list(set(pieces.subject_terms(asked.ends)).intersection(pieces.terms(whole)))
-        elif len(whole) >= SUBSTANTIAL_BYTES:
+        elif size >= SUBSTANTIAL_BYTES:
             clauses = pieces.clauses(pieces.without_noise(plain))
             gist = self._sketch(clauses)
-            subjects = [] if problem else [name for name in pieces.names(asked.ends) if plain.find(name) >= 0]
             outline = outline or pieces.without_numbers(pieces.in_any_order(clauses) + pieces.middle(whole))
-        if problem or from_agent:
-            subjects += pieces.numbers(asked.ends)
-        about = self._sketch(subjects) if subjects else b""
-        task = self._sketch(pieces.key_words(asked.ends)) if from_agent else b""
+        elif size <= BRIEF_RESULT_BYTES and not (problem or pieces.is_command(asked.ends)):
+            gist = self._sketch([b" ".join(pieces.own_words(whole, asked.ends))])
+        if gist or problem:
+            about = self._sketch(_subjects(asked.ends, plain, size, problem, from_agent))
+        if from_agent:
+            task = self._sketch(pieces.key_words(asked.ends))
         shape = digest(outline or pieces.without_numbers(plain))
-        moved = self._figures.moved((scope, asked.digest, shape), plain, only_down=problem != "")
-        return Content(asked.digest, digest(whole), shape, len(whole), 0, gist, about, task, problem, moved)
+        moved = self._figures.moved((scope, asked.digest, shape), plain, only_down=failed)
+        return Content(asked.digest, digest(whole), shape, size, asked.size, gist, about, task, problem, moved)
 
     def _sketch(self, parts: list[bytes]) -> bytes:
         return self._keyed.marks(map(xxh3_128_digest, pieces.sample(parts))) if parts else b""
@@ -98,19 +104,29 @@ def fits_parsed(text: str) -> bool:
     return len(text) <= MAX_PARSED_PARTS or sum(map(text.count, ",[{")) <= MAX_PARSED_PARTS
 
 
+def _subjects(arguments: bytes, result: bytes, size: int, problem: str, from_agent: bool) -> list[bytes]:
+    """What a call is about. Where the result is long enough to tell, only what it takes up counts."""
+    if from_agent and size < SHORT_ANSWER_BYTES:
+        return [*set(pieces.subject_terms(arguments)).intersection(pieces.terms(result)), *pieces.numbers(arguments)]
+    if not from_agent and (problem or size < SUBSTANTIAL_BYTES):
+        return pieces.subjects(pieces.without_paging(arguments) if problem else arguments)
+    quoted = [name for name in pieces.names(arguments) if result.find(name) >= 0]
+    return quoted + pieces.numbers(arguments) if from_agent else quoted
+
+
 def _as_bytes(value: object) -> bytes:
     return value.encode(errors="replace") if isinstance(value, str) else _canonical(value)
 
 
 def _arguments_bytes(value: object) -> bytes:
-    """The same bytes whatever the order of keys, the spacing, and the reasons that the model gives for the call."""
+    """The same bytes whatever the order of keys, the spacing, and the reasons or the key that come with the call."""
     if isinstance(value, str) and value[:1] in ("{", "[") and fits_parsed(value):
         try:
             value = _decode(value)
         except (ValueError, RecursionError):
             return _as_bytes(value)
-    if type(value) is dict and not _REASONS.isdisjoint(value):
+    if type(value) is dict and not _ASIDES.isdisjoint(value):
         is_command = "command" in value or "cmd" in value
-        asides = _REASONS if is_command else _REASONS - {"description"}
+        asides = _ASIDES if is_command else _ASIDES - {"description"}
         value = {key: each for key, each in value.items() if key not in asides} or value
     return _as_bytes(value)

@@ -1,10 +1,9 @@
 """Tells whether a result is an error or an empty answer, flagged or not, and names it in our own words."""
 
 import re
-from itertools import filterfalse
 from typing import Final
 
-from engine.content.text import WORD_BYTES, ends
+from engine.content.text import WORD_BYTES, ends, own_words
 
 EMPTY: Final = "empty"
 NOT_FOUND: Final = "not found"
@@ -13,11 +12,13 @@ PASSING: Final = frozenset(
     ("rate limit", "timeout", "unavailable", *(f"HTTP {status}" for status in (429, 500, 502, 503, 504, 529)))
 )
 """Worth another try."""
-ABSENT: Final = frozenset((EMPTY, NOT_FOUND, "HTTP 404"))
+ABSENT: Final = frozenset((EMPTY, NOT_FOUND, "HTTP 404", "already exists", "HTTP 409"))
+"""An answer about its subject, rather than a fault."""
 
 READ_BYTES = 300
 SHORT_BYTES = 400
-IDENTIFYING_WORDS = 24
+OPENING_BYTES = 80
+FIRST_WORDS, LAST_WORDS = 8, 24
 NO_PROBLEM: Final = ("", b"")
 
 
@@ -35,6 +36,7 @@ _NAMED = {
     "permission denied": _phrases(
         "denied, forbidden, unauthorized, unauthorised, not allowed, not permitted, not authorized, read only"
     ),
+    "already exists": _phrases("already exists, duplicate"),
     "syntax error": _phrases("syntax, syntaxerror"),
     NOT_FOUND: _phrases(
         "not found, no such, not exist, t exist, not find, t find, unable to find, filenotfounderror, notfound"
@@ -45,7 +47,7 @@ NAMES: Final = (*_NAMED, EMPTY, OTHER)
 _STATUSES = "400 401 402 403 404 405 408 409 410 412 413 422 423 429 500 502 503 504 529".split()
 _ERROR_PHRASES = _phrases(
     "traceback, failed, invalid, denied, forbidden, unable, cannot, can t, couldn t, could not, not found, not exist,"
-    "no such, not allowed, not permitted, unauthorized, unauthorised, refused, rejected, timed out, rate limit,"
+    "no such, not allowed, not permitted, unauthorized, unauthorised, refused, timed out, rate limit,"
     "ok false, success false," + ",".join(f"{word} {status}" for status in _STATUSES for word in ("status", "code"))
 )
 _PHRASES_ENDING_IN: dict[bytes, list[bytes]] = {word: [] for word in b"found match matches results nothing no".split()}
@@ -57,6 +59,7 @@ _SIGNALS = frozenset(_PHRASES_ENDING_IN)
 _ALL_IS_WELL = re.compile(
     rb"(?:error|fail)\w*[\\\"']*[:=] ?(?:null|none|false|0\b|\[\]|\{\}|[\\\"']{2,4}[,}])"
     rb"|(?:\b0|no|without) (?:error|fail|issue|problem)\w*"
+    rb"|(?:errors|error_count|failed|failures)[\\\"']*[:=] ?\d+"
 )
 _status = re.compile(rb"(?:^| (?:http|status|code|error|httperror|statuscode)) (4[0-5]\d|5[02]\d) ").search
 _is_empty = re.compile(
@@ -81,17 +84,18 @@ def problem_of(result: bytes, arguments: bytes, *, failed: bool) -> tuple[str, b
     may_be_error = failed or text.find(b"error") >= 0 or text.find(b"exception") >= 0
     if not may_be_error and _SIGNALS.isdisjoint(words):
         return (EMPTY, b"[]") if is_hollow else NO_PROBLEM
-    if may_be_error or b"failed" in words or b"no" in words:
-        words = _ALL_IS_WELL.sub(b"", text).translate(WORD_BYTES).split()
-    own = list(filterfalse(set(arguments.translate(WORD_BYTES).split()).__contains__, words))
+    own = own_words(
+        _ALL_IS_WELL.sub(b"", text) if may_be_error or b"failed" in words or b"no" in words else text, arguments
+    )
     sentence = b" %s " % b" ".join(own)
-    if failed or _reads_as_error(sentence, own):
+    if failed or _reads_as_error(sentence, own, is_short=size < SHORT_BYTES):
         name = _name(sentence)
     elif is_hollow or (size < SHORT_BYTES and _is_empty(sentence)):
         name = EMPTY
     else:
         return NO_PROBLEM
-    return name, b" ".join([name.encode(), *list(filter(bytes.isalpha, own))[-IDENTIFYING_WORDS:]])
+    own = list(filter(bytes.isalpha, own))
+    return name, b" ".join([name.encode(), *own[:FIRST_WORDS], *own[-LAST_WORDS:]])
 
 
 def is_problem(name: str) -> bool:
@@ -99,11 +103,15 @@ def is_problem(name: str) -> bool:
     return not name or name in NAMES or re.fullmatch(r"HTTP [45]\d\d", name) is not None
 
 
-def _reads_as_error(sentence: bytes, words: list[bytes]) -> bool:
+def _reads_as_error(sentence: bytes, words: list[bytes], *, is_short: bool) -> bool:
     phrases = [phrase for word in _SIGNALS.intersection(words) for phrase in _PHRASES_ENDING_IN[word]]
     places = [place for place in map(sentence.find, (b"error", b"exception", *phrases)) if place >= 0]
     # A receipt may go on to speak of what could go wrong.
-    return bool(places) and not _is_success(sentence, 0, min(places) + 1)
+    return (
+        bool(places)
+        and not (is_short and min(places) > OPENING_BYTES)
+        and not _is_success(sentence, 0, min(places) + 1)
+    )
 
 
 def _name(sentence: bytes) -> str:

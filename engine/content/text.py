@@ -1,6 +1,7 @@
 """Cuts a text into the pieces by which it is compared. Of a long one, only the two ends are cut up."""
 
 import re
+from itertools import filterfalse
 from operator import itemgetter
 from zlib import crc32
 
@@ -9,7 +10,7 @@ SKETCH_MARKS = 16
 MAX_MASKED_IDS = 16
 LONG_CLAUSE_BYTES = 24
 PHRASE_BYTES = 20
-FEW_TERMS = 4
+FEW_TERMS, LOOKUP_TERMS = 4, 7
 MAX_SORTED_CLAUSES = 48
 GLANCE_BYTES = 400
 
@@ -27,6 +28,8 @@ _COMMON_WORDS = frozenset(
     b"this to us was we were what which will with would you your".split()
 )
 _ATTEMPTS = re.compile(rb"(?:[Aa]ttempt|[Tt]ry|[Rr]ound|[Ii]teration)\W{0,4}\d+")
+_COMMAND = re.compile(rb"[/|>]| -")
+_PAGES = re.compile(rb"(?:page|offset|limit)\W{0,4}\d+")
 _SCORES = re.compile(rb"(?:score|similarity|distance|relevance)\w{0,8}[\\\"': =]{1,5}-?[\d.]+")
 
 
@@ -40,6 +43,16 @@ def middle(text: bytes) -> bytes:
 
 def words(text: bytes) -> list[bytes]:
     return text.translate(WORD_BYTES).split()
+
+
+def is_command(arguments: bytes) -> bool:
+    """Whether it holds a path, a pipe or an option. Those change things, and rightly draw the same silence."""
+    return _COMMAND.search(arguments) is not None
+
+
+def own_words(result: bytes, arguments: bytes) -> list[bytes]:
+    """Those that it does not echo."""
+    return list(filterfalse(set(words(arguments)).__contains__, words(result)))
 
 
 def key_words(text: bytes) -> list[bytes]:
@@ -64,8 +77,16 @@ def terms(text: bytes) -> list[bytes]:
 
 def names(text: bytes) -> list[bytes]:
     """The terms that say what a text is about: those that are no plain words, or all of them if they are few."""
-    found = terms(text)
-    return found if len(found) <= FEW_TERMS else [term for term in found[1:] if not (term.isalpha() and term.islower())]
+    return _names(terms(text), FEW_TERMS)
+
+
+def subjects(arguments: bytes) -> list[bytes]:
+    """What a lookup is about. A sentence or a query can be reworded, so only its names count."""
+    return _names(subject_terms(arguments), LOOKUP_TERMS) or subject_terms(arguments)
+
+
+def _names(found: list[bytes], few: int) -> list[bytes]:
+    return found if len(found) <= few else [term for term in found[1:] if not (term.isalpha() and term.islower())]
 
 
 def clauses(text: bytes) -> list[bytes]:
@@ -80,6 +101,10 @@ def phrases(text: bytes) -> list[bytes]:
     if long:
         return [*map(_HEAD, long), *map(_TAIL, long)]
     return [b"".join(found)] if found else []
+
+
+def without_paging(arguments: bytes) -> bytes:
+    return _PAGES.sub(b"", arguments)
 
 
 def without_noise(text: bytes) -> bytes:

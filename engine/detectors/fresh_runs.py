@@ -3,6 +3,7 @@
 from typing import Final
 from zlib import crc32
 
+from engine.judge.tools import LOOKS, kind_of
 from engine.state.scope import DetectorState
 from engine.steps import Delegation, ModelCall, Return, Step, ToolCall, UserTurn
 
@@ -52,7 +53,9 @@ class FreshRun(DetectorState):
     def _add_call(self, callee: str, step: ToolCall | Delegation | Return) -> None:
         name, content = crc32(callee.encode(errors="replace")), step.content
         outcome = name ^ content.result << 7 if content else name
-        self.calls.append(outcome ^ content.arguments if content else outcome)
+        # A look that finds the same is the same, whatever time it asks about.
+        is_look = content and content.result and kind_of(callee, ()) == LOOKS
+        self.calls.append(outcome ^ content.arguments if content and not is_look else outcome)
         self.failure = outcome if step.failed else 0
         if not (content and content.result):
             self.unseen_results += 1

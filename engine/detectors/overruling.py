@@ -1,4 +1,4 @@
-"""Edge counts that progress, a fan-out or the user's allowance explains give a notice, up to a far higher ceiling."""
+"""Edge counts that progress, new words, a fan-out or an allowance explains give a notice, up to a higher ceiling."""
 
 from engine.detectors.cycle import CYCLE
 from engine.findings import NOTICE, WARNING, Finding, Trigger
@@ -22,10 +22,26 @@ THIN = Trigger(
     thresholds=("critical_threshold",),
 )
 
+TALK = Trigger(
+    "cyclic_delegation",
+    "long_exchange",
+    "{ring} has gone round {count} times with nothing but new words",
+    stuck=False,
+    advice="Check that the exchange is converging. Give it a limit of rounds, or allow the loop by name.",
+    thresholds=("critical_threshold",),
+)
+
 LAPS_PER_PROGRESS = 3
 
 
-def overrule(finding: Finding, part: Stretch, conversation: Conversation, rules: Rules) -> Finding:
+def regrade(finding: Finding, part: Stretch, explained: bool, conversation: Conversation, rules: Rules) -> Finding:
+    """`explained` is for an edge of a fan-out, or of a loop that is allowed."""
+    if explained or part is conversation.turn:
+        return _overrule(finding, part, conversation, rules)
+    return _soften(finding, conversation, rules)
+
+
+def _overrule(finding: Finding, part: Stretch, conversation: Conversation, rules: Rules) -> Finding:
     if finding.tangle is None:
         finding.severity = NOTICE
     elif part is conversation.turn:
@@ -34,6 +50,20 @@ def overrule(finding: Finding, part: Stretch, conversation: Conversation, rules:
             _warn(finding, CEILING, rules.ceiling_laps)
         elif finding.count >= rules.critical_threshold and _is_thin(finding, conversation):
             _warn(finding, THIN, rules.critical_threshold)
+    return finding
+
+
+def _soften(finding: Finding, conversation: Conversation, rules: Rules) -> Finding:
+    """For counts since the last progress. They stop a run only if nothing else speaks for it."""
+    judge = conversation.work.judge
+    if finding.severity == NOTICE or rules.prevent_max_rotations:
+        return finding
+    if judge.exchange.is_fresh:
+        finding.severity = NOTICE
+        if finding.tangle and finding.count >= rules.critical_threshold:
+            _warn(finding, TALK, rules.critical_threshold)
+    elif finding.tangle is None and judge.has_tokens and finding.trigger.failure_class not in rules.prevent:
+        finding.severity = WARNING
     return finding
 
 

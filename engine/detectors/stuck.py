@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from engine.content.problems import EMPTY, OTHER
 from engine.detectors.base import Detector
 from engine.findings import CRITICAL, WARNING, Finding, Key, Trigger, grade
+from engine.judge.instance import Instance
 from engine.judge.judge import Judgement
 from engine.judge.score import MIDDLE, Graded, shares_of
 from engine.judge.signs import SIGNS, Sign
@@ -35,12 +36,12 @@ class Stuck(Detector):
     def on_judgement(self, judgement: Judgement, conversation: Conversation, rules: Rules) -> Finding | None:
         agent = judgement.instance.agent
         if judgement.stuck:
-            return _by_score(judgement, rules)
+            return _by_score(judgement, conversation, rules)
         call, limit = judgement.call, rules.same_error_limit
         if call.errors < limit:
             return None
         trigger = replace(ERROR_LIMIT, summary=ERROR_LIMIT.summary + _named(call.problem))
-        severity = grade(call.errors, limit, 2 * limit)
+        severity = grade(call.errors, limit, 2 * limit) if call.failed or call.is_proof else WARNING
         return Finding(
             trigger, ("cascade_failure",), severity, (agent,), call.errors, limit, 2 * limit, tools=(call.callee,)
         )
@@ -52,20 +53,23 @@ class Stuck(Detector):
                 instance.start_afresh()
 
 
-def _by_score(judgement: Judgement, rules: Rules) -> Finding:
+def _by_score(judgement: Judgement, conversation: Conversation, rules: Rules) -> Finding:
     instance, count = judgement.instance, judgement.instance.stale_calls
     recent, shares = instance.recent[-MIDDLE:], shares_of(instance.recent)
     (lead, showing), *others = _signs_to_tell(recent, shares, instance.score)
     evidence = tuple(_sentence(sign, calls, len(recent)) for sign, calls in ((lead, showing), *others))
     tools = tuple(call.callee for call in showing if call.callee)
     summary = "{agent}: " + evidence[0] + (" ({tools})" if tools else "")
-    firm = instance.score - sum(shares.get(name, 0.0) for name in _BY_SIZE)
     critical_at = rules.critical_threshold * (PATIENCE_BESIDE_WORK if judgement.others_work else 1)
-    is_sure = firm >= rules.stop_score and not judgement.others_work
+    firm = instance.score - sum(shares.get(name, 0.0) for name in _BY_SIZE)
+    is_lasting = (firm >= rules.stuck_score and count >= critical_at) or (
+        firm >= rules.stop_score and not judgement.others_work
+    )
+    is_proven = 2 * sum(call.is_proof for call in recent) >= sum(bool(call.signs) for call in recent)
     return Finding(
         Trigger(lead.failure_class, lead.name, summary, advice=lead.advice),
         (lead.failure_class,),
-        CRITICAL if is_sure or (firm >= rules.stuck_score and count >= critical_at) else WARNING,
+        CRITICAL if is_lasting and (is_proven or _is_dear(instance, conversation, rules)) else WARNING,
         (instance.agent,),
         count,
         min(count, MIDDLE),
@@ -74,6 +78,10 @@ def _by_score(judgement: Judgement, rules: Rules) -> Finding:
         evidence=evidence,
         score=round(instance.score, 2),
     )
+
+
+def _is_dear(instance: Instance, conversation: Conversation, rules: Rules) -> bool:
+    return conversation.account.weight - instance.weight_when_stuck >= rules.unproven_usd
 
 
 def _signs_to_tell(recent: list[Graded], shares: dict[str, float], score: float) -> list[tuple[Sign, list[Graded]]]:

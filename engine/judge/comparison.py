@@ -2,6 +2,11 @@
 
 from msgspec import Struct
 
+from engine.content.problems import ABSENT, OTHER
+
+MUCH_THE_SAME = 0.8
+"""Of a sketch."""
+
 
 class Comparison(Struct, gc=False):
     callee: str = ""
@@ -12,8 +17,17 @@ class Comparison(Struct, gc=False):
     """The sender flagged it."""
     problem: str = ""
     """Our name for the error or the empty answer that it drew."""
+    earlier: int = 0
+    """The number of the call that it repeats in some way. Zero for none."""
+    asked_before: int = 0
+    """The same for a call with these arguments, whatever its outcome. Only where the result is substantial."""
     repeat: bool = False
     """The same arguments drew the same outcome before."""
+    verbatim: bool = False
+    """That outcome has come back to the letter, numbers and all."""
+    same_write: bool = False
+    same_answer: bool = False
+    """A tool gave the same brief answer before, apart from what it echoes."""
     met_before: bool = False
     """The same problem came before, whatever the arguments."""
     work_between: bool = False
@@ -41,13 +55,24 @@ class Comparison(Struct, gc=False):
     """Without content: it asked and got back as much as a recent call to the same tools did."""
     same_output: bool = False
     same_result_size: bool = False
+    is_paced: bool = False
+    """It came after a break, though too short or too dear a one to be a wait."""
+    is_unproven: bool = False
+    """An agent gave a new answer to an old task, and nothing shows whether there is more to it than new words."""
     is_work: bool = False
     """It brought something new."""
     is_neutral: bool = False
     """It counts neither for nor against its agent, as a wait or a thought does."""
 
+    @property
+    def is_proof(self) -> bool:
+        """Whether no healthy run goes on like this. Anything else may be a batch, a poll or a misread result."""
+        is_plain_error = self.met_before and (self.failed or self.problem not in (OTHER, *ABSENT))
+        return is_plain_error or self.same_write or (self.verbatim and not (self.is_paced or self.work_between))
+
     def take_as_answer(self) -> None:
         """Its problem is one that the user calls normal. Asking the very same again is still a repeat."""
         self.problem, self.errors = "", 0
+        self.earlier *= self.repeat
         self.failed = self.met_before = self.is_setback = False
         self.is_work = not (self.repeat or self.same_sizes)

@@ -31,17 +31,15 @@ class Instance(Struct, gc=False):
     stale_calls: int = 0
     """Those with a sign in its present spell of being stuck. Zero while it is not stuck."""
     score: float = 0.0
+    weight_when_stuck: float = 0.0
+    """What the conversation had spent when that spell began."""
 
-    def add(self, call: Comparison, stuck_at: float) -> bool:
+    def add(self, call: Comparison, stuck_at: float, weight: float) -> bool:
         """Returns whether the call shows it to be stuck."""
         self.calm_calls = 0 if call.is_setback else self.calm_calls + 1
         call.in_trouble = self.calm_calls < TROUBLE_CALLS
         # Nearly every call is plain work, which no sign need be asked about.
-        latest = (
-            CLEAN
-            if call.is_work and not (call.words_seen or call.result_seen or call.failed or call.idle_talk)
-            else graded(call)
-        )
+        latest = CLEAN if call.is_work and not (call.words_seen or call.result_seen or call.idle_talk) else graded(call)
         recent = self.recent
         recent.append(latest)
         del recent[:-LONG]
@@ -50,13 +48,14 @@ class Instance(Struct, gc=False):
             return False
         self.score = score_of(recent)
         if not self.stale_calls:
+            self.weight_when_stuck = weight
             self.stale_calls = sum(bool(each.signs) for each in recent[-MIDDLE:]) if self.score >= stuck_at else 0
         elif latest.signs:
             self.stale_calls += 1
         if self.stale_calls and (self.score < RECOVERED_SHARE * stuck_at or self._has_way_out()):
             # What it did before must not count against its next steps.
             self.start_afresh()
-        return bool(self.stale_calls and latest.signs)
+        return bool(self.stale_calls and latest.signs) and self.score >= stuck_at
 
     def start_afresh(self) -> None:
         self.recent, self.stale_calls = [], 0

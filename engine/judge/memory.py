@@ -18,6 +18,8 @@ Sizes = tuple[int, int, int]
 
 
 class Memory(Struct, gc=False):
+    call: int = 1
+    """The number of the call that is being compared."""
     seen: dict[int, int] = {}
     """For each digest, the number of the latest call that had it."""
     times: dict[int, int] = {}
@@ -26,18 +28,18 @@ class Memory(Struct, gc=False):
     """By kind, the latest marks of sketches, a character each: nothing is smaller or quicker to search than a text."""
     sizes: list[Sizes] = []
 
-    def last_seen(self, digest: int, call: int) -> int:
-        """Zero if never. From now on, it was seen in this call."""
+    def last_seen(self, digest: int) -> int:
+        """Zero if never. From now on, it was seen in the present call."""
         seen = self.seen
         earlier = seen.get(digest, 0)
         if not earlier and len(seen) >= REMEMBERED_DIGESTS:
             self.seen = seen = dict(sorted(seen.items(), key=itemgetter(1))[REMEMBERED_DIGESTS // 2 :])
             self.times = {digest: times for digest, times in self.times.items() if digest in seen}
-        seen[digest] = call
+        seen[digest] = self.call
         return earlier
 
-    def count(self, digest: int, call: int, *, afresh: bool = False) -> int:
-        self.last_seen(digest, call)
+    def count(self, digest: int, *, afresh: bool = False) -> int:
+        self.last_seen(digest)
         times = self.times[digest] = 1 if afresh else self.times.get(digest, 0) + 1
         return times
 

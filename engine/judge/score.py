@@ -31,6 +31,7 @@ class Graded(Struct, frozen=True, gc=False):
     short: float = 0.0
     middle: float = 0.0
     long: float = 0.0
+    is_proof: bool = False
 
 
 CLEAN: Final = Graded()
@@ -42,7 +43,7 @@ def graded(call: Comparison) -> Graded:
     for name, value in signs.items():
         terms = TERMS[name]
         short, middle, long = short + value * terms[0], middle + value * terms[1], long + value * terms[2]
-    return Graded(call.callee, call.problem, signs, short, middle, long) if signs else CLEAN
+    return Graded(call.callee, call.problem, signs, short, middle, long, call.is_proof) if signs else CLEAN
 
 
 def score_of(recent: list[Graded]) -> float:

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from engine.content.problems import ABSENT, PASSING
 from engine.judge.comparison import Comparison
-from engine.judge.tools import WRITES
 
 STOCK_PHRASES, TELLING_PHRASES = 2, 6
 """A sentence makes two. Any run may say one sentence again and again, such as "Now I will run the tests"."""
@@ -20,7 +19,7 @@ class Sign(Struct, frozen=True):
     advice: str
     failure_class: str = "redundant_work"
     by_size: bool = False
-    """Bulk work can look the same, so this warns, and never stops a run."""
+    """Bulk work can look the same, so this warns, and never stops a run whatever it spends."""
 
     @property
     def name(self) -> str:
@@ -41,7 +40,8 @@ def error_returns(call: Comparison) -> float:
 
 
 def nothing_found(call: Comparison) -> float:
-    return call.met_before and call.problem in ABSENT and not (call.repeat or call.work_between or call.new_subject)
+    is_blank = call.same_answer or (call.met_before and call.problem in ABSENT and not call.work_between)
+    return is_blank and not (call.repeat or call.new_subject)
 
 
 def failed(call: Comparison) -> float:
@@ -49,7 +49,7 @@ def failed(call: Comparison) -> float:
 
 
 def same_write(call: Comparison) -> float:
-    return call.repeat and call.kind == WRITES
+    return call.same_write
 
 
 def same_call(call: Comparison) -> float:
@@ -93,9 +93,9 @@ def same_result_size(call: Comparison) -> float:
     return call.same_result_size
 
 
-_MEND = "Fix what the tool depends on, or stop the run: the agent is not getting round this error."
-_RETHINK = "Stop the run, or tell the agent to try another approach: it is going over the same reasoning."
-_LOOK = "Read the latest calls in the trace. With content capture on, bulk work can be told from a loop."
+_MEND = "Fix what the tool depends on: the agent cannot get round this error. If it is normal, add it to normal_errors."
+_RETHINK = "Tell the agent to try another approach, or stop the run: it is going over the same reasoning."
+_LOOK = "Read the latest calls in the trace. Bulk work looks the same unless arguments and results are captured."
 
 SIGNS: Final = (
     Sign(same_error, "met the same error", _MEND, "cascade_failure"),
@@ -103,13 +103,13 @@ SIGNS: Final = (
     Sign(
         error_returns,
         "met an earlier error again",
-        "Stop the run, or give the agent a hint: its changes are not touching the cause of this error.",
+        "Give the agent a hint, or stop the run: its changes are not touching the cause of this error.",
         "cascade_failure",
     ),
     Sign(
         nothing_found,
-        "found nothing, like the one before",
-        "Check that what the agent seeks exists, and let it answer that it found nothing.",
+        "asked in other words and got the same empty or brief answer",
+        "Check that what the agent seeks exists, and that it is allowed to give up.",
     ),
     Sign(
         failed,
@@ -120,33 +120,33 @@ SIGNS: Final = (
     Sign(
         same_write,
         "made a change that had been made before",
-        "Stop the run, and check whether the change has been applied more than once.",
+        "Check whether the change has been applied more than once, and stop the run if that does harm.",
     ),
     Sign(
         same_call,
         "repeated an earlier call and got the same result",
-        "Stop the run. If the agent is polling, make it wait inside the tool, or list the tool in allow_tools.",
+        "Check why the agent does not accept that result. A tool that is meant to poll belongs in allow_tools.",
     ),
     Sign(recheck, "checked again and found no change", "Check whether the agent's changes have any effect."),
     Sign(
         reworded_task,
-        "reworded an earlier task and got much the same answer",
-        "Stop the run, and give the caller a rule for accepting an answer or giving up.",
+        "reworded an earlier task and brought back much the same",
+        "Give the caller a rule for accepting an answer or giving up.",
     ),
     Sign(
         old_result,
         "brought back what the agent had already seen",
-        "Stop the run: the source has no more to give. If the result is a receipt, list the tool in write_tools.",
+        "Check whether the source has any more to give. A tool that answers with a receipt belongs in write_tools.",
     ),
     Sign(
         idle_talk,
         "were to the model alone, which said nothing new",
-        "Stop the run, and look for a hook or a condition that keeps it from ending.",
+        "Check what should end the turn: a stop condition that is never met, or a hook that refuses the stop.",
     ),
     Sign(same_words, "came with words that the model had said before", _RETHINK),
     Sign(same_words_in_trouble, "answered a setback with words that the model had said before", _RETHINK),
-    Sign(same_sizes, "asked and got back as much as an earlier one", _LOOK, by_size=True),
-    Sign(same_output, "took exactly as many tokens to ask as an earlier one", _LOOK, by_size=True),
+    Sign(same_sizes, "matched an earlier one in the size of both request and result", _LOOK, by_size=True),
+    Sign(same_output, "had exactly the output size of an earlier one", _LOOK, by_size=True),
     Sign(same_result_size, "got a result of the same size as an earlier one", _LOOK, by_size=True),
 )
 """Where several hold, the first names the alert."""

@@ -8,9 +8,9 @@ from msgspec import Struct, field
 
 from engine.bounded_map import make_room
 from engine.content import digest_name
-from engine.judge.comparison import Comparison
+from engine.judge.comparison import MUCH_THE_SAME, Comparison
 from engine.judge.memory import Memory
-from engine.steps import Content
+from engine.steps import SUBSTANTIAL_BYTES, Content
 
 REMEMBERED_AGENTS = 256
 
@@ -21,13 +21,14 @@ class Team(Struct, gc=False):
     """For each agent, its calls since it last answered, and how many of them brought nothing new to the team."""
 
     def add(self, agent: str, call: Comparison, content: Content, number: int) -> None:
-        # A substantial result is old however it was asked for, unless it is about something else.
-        is_telling = content.gist and not (call.is_receipt or content.about)
-        outcome = digest_name(call.callee) ^ content.result_shape << 1 ^ (0 if is_telling else content.arguments)
-        is_old = self.memory.last_seen(outcome, number) > 0 or not call.is_work
+        self.memory.call = number
+        is_old = self.memory.last_seen(digest_name(call.callee) ^ content.arguments ^ content.result_shape << 1)
+        # A substantial result is old however it was asked for, unless it is a receipt.
+        if content.gist and content.result_size >= SUBSTANTIAL_BYTES and not call.is_receipt:
+            is_old |= self.memory.share_seen(content.gist, "result") > MUCH_THE_SAME
         calls, old = self.tallies.pop(agent, (0, 0))
         make_room(self.tallies, REMEMBERED_AGENTS)
-        self.tallies[agent] = calls + 1, old + is_old
+        self.tallies[agent] = calls + 1, old + (is_old > 0 or not call.is_work)
 
     def take_share_seen(self, agent: str) -> float | None:
         """Of the work behind its answer. None if it made no calls."""

@@ -148,6 +148,7 @@ class Stretch(Scope):
 
 
 class Memory(Record):
+    call: int = 1
     seen: dict[int, int] = {}
     times: dict[int, int] = {}
     marks: dict[str, str] = {}
@@ -180,6 +181,7 @@ class Graded(Record):
     short: float = 0.0
     middle: float = 0.0
     long: float = 0.0
+    is_proof: bool = False
 
 
 class Instance(Record):
@@ -196,22 +198,30 @@ class Instance(Record):
     recent: list[Graded] = []
     stale_calls: int = 0
     score: float = 0.0
+    weight_when_stuck: float = 0.0
 
 
 class Pauses(Record):
     ends: list[float] = []
     weight: float = 0.0
     thinking: float = 0.0
+    idle: float = 0.0
+    rested_at: int = 0
+
+
+class Exchange(Record):
+    freshness: int = 0
+    speaker: str = ""
     gap: float = 0.0
 
 
 class Judge(Record):
     instances: dict[tuple[str, str], Instance] = {}
     pauses: Pauses = field(default_factory=Pauses)
+    exchange: Exchange = field(default_factory=Exchange)
     team: Team | None = None
     calls: int = 0
     worked_at: int = 0
-    rested_at: int = 0
     has_tokens: bool = False
     forgotten: int = 0
 

@@ -303,3 +303,69 @@ def test_the_fitting_script_gives_weights_that_tell_its_runs_apart(tmp_path):
     stuck = sum("stuck" in run for run in runs)
     rows = [line.split(" | ")[1:4] for line in lines if line.startswith("| With content |")]
     assert len(rows) == 2 and rows[0] == [f"0 of {len(runs) - stuck}", "0", f"{stuck} of {stuck}"]
+
+
+def test_a_list_may_draw_one_blank_after_another_but_a_rewording_may_not():
+    listed, reworded, dice = Story(), Story(), Dice(0)
+    for name in names(40):
+        listed.tool("search_contacts", f'{{"email": "{name}@example.test"}}', "No results found.")
+        reworded.tool("suche", dice.query(), "Keine Treffer.")
+    assert (listed.alerts(), reworded.alerts()) == ({}, {"redundant_work": "WARNING"})
+
+
+@pytest.mark.parametrize(("usd", "severity"), [(0.001, "WARNING"), (0.4, "CRITICAL")])
+def test_what_may_be_a_poll_or_a_batch_is_critical_only_once_it_is_dear(usd, severity):
+    poll, batch = Story(), Story()
+    for n in range(30):
+        poll.model(usd=usd)
+        poll.tool("status", "{}", "running", after=10)
+        batch.model(900 + 20 * n, usd, output_tokens=8, said=DIGESTER.said("Not relevant."))
+    assert poll.alerts()["redundant_work"] == batch.alerts()["redundant_work"] == severity
+
+
+def test_a_poll_that_backs_off_is_a_wait():
+    story = Story()
+    for n in range(9):
+        story.model(after=1, duration=1)
+        story.tool("status", "{}", "running", after=1.6**n)
+    assert story.alerts() == {}
+
+
+@pytest.mark.parametrize(
+    ("result", "alarmed"),
+    [
+        (lambda n: f"You are number {90 - n} in the queue", False),
+        (lambda n: f"{300 - 5 * n} seconds remaining", False),
+        (lambda n: f"part-{n} of 30", False),
+        (lambda n: f'{{"processed": {n * 7}, "failed": 2}}', False),
+        (lambda n: f'{{"state": "pending", "rate_limit_remaining": {500 - n}}}', True),
+        (lambda n: f"queued as job {n + 100}", True),
+    ],
+)
+def test_a_figure_that_falls_or_nears_an_end_is_progress_and_a_count_of_calls_is_not(result, alarmed):
+    story = Story()
+    for n in range(25):
+        story.tool("shell", "check", result(n))
+    assert bool(story.alerts()) == alarmed
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [(lambda n: Dice(n).prose(3), [None, "WARNING"]), (lambda n: "Thank you!", ["WARNING", "CRITICAL"])],
+    ids=["new words", "thanks"],
+)
+def test_laps_of_new_words_warn_late_and_stop_nothing(said, expected):
+    story, found = Story(), []
+    for lap in range(20):
+        for n, (speaker, listener) in enumerate(("ab", "ba")):
+            story.model(agent=speaker, said=DIGESTER.said(said(2 * lap + n)))
+            story.handoff(speaker, listener, after=20)
+        found.append(story.alerts().get("cyclic_delegation"))
+    assert [found[9], found[19]] == expected
+
+
+def test_a_payment_under_a_fresh_key_is_the_same_payment():
+    story = Story()
+    for key in names(6):
+        story.tool("create_payment", {"amount": 12, "idempotency_key": key}, "ok")
+    assert story.entry("redundant_work").evidence.trigger == "same_write"

@@ -14,10 +14,11 @@ from engine.findings import Finding, Trigger
 from engine.judge.instance import Instance
 from engine.judge.judge import Judge
 from engine.judge.memory import Memory
-from engine.judge.pauses import Pauses
 from engine.judge.replies import Reply
 from engine.judge.score import Graded
+from engine.judge.talk import Exchange
 from engine.judge.team import Team
+from engine.judge.waiting import Pauses
 from engine.spend import Meter, Usage
 from engine.state import account, conversation, ledger
 from engine.state.scope import DetectorState
@@ -71,7 +72,7 @@ def test_no_field_of_the_engine_is_left_out_of_its_record():
     pairs = [(state, record) for state, record in DETECTOR_RECORDS.values()]
     structs = [Usage, Meter, Trigger, Finding, account.Account, changes.Trip, ledger.Route]
     structs += [incident.Alert, incident.Incident, groups.Fleet, lockstep.Lockstep, lockstep.Trail]
-    structs += [series.Series, storms.Runs, Judge, Instance, Memory, Pauses, Reply, Graded, Team]
+    structs += [series.Series, storms.Runs, Judge, Instance, Memory, Pauses, Reply, Graded, Team, Exchange]
     structs += [getattr(conversation, name) for name in ("Stretch", "Work", "Attribution", "Group", "Conversation")]
     pairs += [(struct, getattr(records, struct.__name__)) for struct in structs]
     for struct, record in pairs:

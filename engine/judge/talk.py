@@ -1,0 +1,58 @@
+"""Model calls that ask for no tool: an agent that talks to itself, and agents that talk to one another."""
+
+from msgspec import Struct
+
+from engine.judge.by_size import TELLING_TOKENS, WOBBLE, are_alike
+from engine.judge.comparison import Comparison
+from engine.judge.memory import Memory
+from engine.judge.replies import NOT_CAPTURED, Reply
+
+TALK_CALLS = 2
+"""A prompt that has grown so many times in a row is one history, and no batch of separate questions."""
+SILENT_TOKENS = 3
+FRESH_PHRASES = 2
+FRESH, MOST_FRESH = 3, 6
+_ALONE, _IN_TEAM = range(2)
+
+
+class Exchange(Struct, gc=False):
+    """How much that is new the agents of a conversation have lately said."""
+
+    freshness: int = 0
+    """It rises by two with each long reply that is new, and falls by one with any other."""
+    speaker: str = ""
+    """Who gave the last of those."""
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.freshness >= FRESH
+
+    def add(self, agent: str, reply: Reply, memory: Memory) -> None:
+        if reply.phrases == NOT_CAPTURED:
+            differences = memory.size_differences(_IN_TEAM, reply.output, 0) if reply.output >= TELLING_TOKENS else None
+            is_new = differences is not None and differences[-1:] != [(0, 0)]
+        else:
+            is_new = reply.phrases >= FRESH_PHRASES and reply.words_seen < 0.5
+        self.freshness = min(self.freshness + 2, MOST_FRESH) if is_new else max(self.freshness - 1, 0)
+        self.speaker = agent if is_new else self.speaker if self.freshness else ""
+
+
+def compare_talk(reply: Reply, following: Reply, memory: Memory) -> Comparison:
+    growth = following.prompt - reply.prompt if following.prompt and reply.prompt else 0
+    call, one_history, incoming = Comparison(), following.grown >= TALK_CALLS, growth - reply.output
+    differences = memory.size_differences(_ALONE, reply.output, incoming)
+    # What came into the prompt from elsewhere is news, unless it is little, or as much as before.
+    is_more = incoming >= TELLING_TOKENS and all(abs(more) > WOBBLE for _, more in differences)
+    has_news = growth != 0 and (is_more or not one_history)
+    if has_news:
+        call.idle_talk = reply.words_seen * (abs(growth) <= 2 * WOBBLE and reply.phrases > 1)
+    elif reply.phrases == 0 or (reply.phrases == NOT_CAPTURED and 0 < reply.output <= SILENT_TOKENS and one_history):
+        call.idle_talk = 1.0
+    elif reply.phrases == NOT_CAPTURED:
+        call.same_sizes = one_history and any(are_alike(*each) for each in differences)
+    else:
+        call.idle_talk = reply.words_seen * (one_history or reply.phrases > 1)
+    # A model's own words are never progress, but a batch of prompts that each bring something is.
+    call.is_neutral = not (call.idle_talk or call.same_sizes or following.alone > TALK_CALLS)
+    call.is_work = has_news and not (call.is_neutral or call.idle_talk)
+    return call
