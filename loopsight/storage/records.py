@@ -205,6 +205,7 @@ class Pauses(Record):
     ends: list[float] = []
     weight: float = 0.0
     thinking: float = 0.0
+    gap: float = 0.0
     idle: float = 0.0
     rested_at: int = 0
 
@@ -212,7 +213,6 @@ class Pauses(Record):
 class Exchange(Record):
     freshness: int = 0
     speaker: str = ""
-    gap: float = 0.0
 
 
 class Judge(Record):
