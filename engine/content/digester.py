@@ -69,10 +69,10 @@ class Digester:
         asked = arguments if type(arguments) is Asked else self.asked(arguments)
         if result is None:
             return Content(asked.digest, arguments_size=asked.size) if asked.digest else None
-        whole, digest = _as_bytes(result), self._keyed.digest
+        whole = _as_bytes(result)
         size, gist, about, task = len(whole), b"", b"", b""
         plain = pieces.without_ids(pieces.ends(whole, ANSWER_END_BYTES if from_agent else pieces.END_BYTES))
-        problem, outline = problem_of(plain, asked.ends, failed=failed)
+        problem, outline = problem_of(plain, asked.ends, failed)
         if from_agent and size < SHORT_ANSWER_BYTES:
             gist = self._sketch(pieces.key_words(plain))
         elif size >= SUBSTANTIAL_BYTES:
@@ -85,9 +85,9 @@ class Digester:
             about = self._sketch(_subjects(asked.ends, plain, size, problem, from_agent))
         if from_agent:
             task = self._sketch(pieces.key_words(asked.ends))
-        shape = digest(outline or pieces.without_numbers(plain))
-        moved = self._figures.moved((scope, asked.digest, shape), plain, only_down=failed)
-        return Content(asked.digest, digest(whole), shape, size, asked.size, gist, about, task, problem, moved)
+        exact, shape = self._keyed.digest(whole), self._keyed.digest(outline or pieces.without_numbers(plain))
+        moved = self._figures.moved((scope, asked.digest, shape), plain, failed)
+        return Content(asked.digest, exact, shape, size, asked.size, gist, about, task, problem, moved)
 
     def _sketch(self, parts: list[bytes]) -> bytes:
         return self._keyed.marks(map(xxh3_128_digest, pieces.sample(parts))) if parts else b""

@@ -5,77 +5,66 @@ Order cannot be told from digests, so the latest results are held here, in memor
 
 import re
 from collections.abc import Hashable
-from itertools import chain, repeat
 
 from engine.bounded_map import make_room
 
 REMEMBERED_RESULTS = 4096
-
-_NO_FIGURES = re.compile(
-    rb"""
-      (?: quota | credit | rate.?limit | balance | token | retry.?after )\w* \W{0,5} [\d.]+
-    | \d+ (?:[-:T]\d+){2,} [.\d]* | \b[\da-f]* (?:-[\da-f]*){3,} | \b\d+[a-f]\w*
-    | [a-f-]\d+(?![\d ]*of\b) | \d+- | \b1[6-9]\d{8}(?:\d{3})?\b [.\d]*
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-"""Dates, parts of ids, and allowances that any call uses up."""
-_RISING_ANYWAY = re.compile(
-    rb"""
-      (?: (?:\b|_)(?:id|no|number|ticket|order|seq|pid|port|at|ts|ref|try|retry|retries|attempts?|polls?|checks?)
-        | [a-z]Id | \#| time\w* | elapsed\w* | duration\w* | latency\w* | age\w* | _ms | _s | seconds
-      ) [\\"':= -]{0,5} [\d.]+
-    | \d[\d.]* \ ? (?:ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|attempts?|tries|retries|times)\b
-    | \d+:\d\d | [a-z]\d+
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-"""Ids, clocks and counts of tries. One that falls is a place in a queue, or the time that is left."""
-_has_an_end = re.compile(rb"\d ?(?:%|/ ?\d|of \d)|percent|progress|process|complete|done", re.IGNORECASE).search
-_NUMBER = re.compile(rb"\d+(?:\.\d+)?")
-_LETTER = re.compile(rb"[a-zA-Z]")
-
+LABEL_BYTES = 24
 BOTH_WAYS = 2
 DATA_FIGURES = 3
+
+_split = re.compile(rb"(\d+(?:\.\d+)?)").split
+_is_epoch = re.compile(rb"1[6-9]\d{8}(?:\d{3})?(?:\.\d+)?").fullmatch
+_is_allowance = re.compile(rb"(?:quota|credit|rate.?limit|balance|token|retry.?after)\w*\W{0,5}$").search
+"""Any call uses it up."""
+_is_label = re.compile(
+    rb"""(?: (?:\b|_)(?:id|no|number|ticket|order|seq|pid|port|at|ts|ref|try|retry|retries|attempts?|polls?|checks?)
+           | id | \#| (?:time|elapsed|duration|latency|\bage)\w* | _ms | _s | seconds
+         ) [\\"':=\ -]{0,5} $ | [a-z]$""",
+    re.VERBOSE,
+).search
+_is_unit = re.compile(rb" ?(?:ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|attempts?|tries|retries|times)\b").match
+"""Ids, clocks and counts of tries rise anyway. One that falls is a place in a queue, or the time that is left."""
+_has_an_end = re.compile(rb"\d ?(?:%|/ ?\d|of \d)|percent|progress|process|complete|done").search
+_has_words = re.compile(rb"[a-z]").search
 
 
 class Figures:
     def __init__(self) -> None:
-        self._latest: dict[Hashable, tuple[bytes, list[int]]] = {}
-        """A result, and the way in which each of its figures has gone: 1, -1, 0 for not yet, or `BOTH_WAYS`."""
+        self._latest: dict[Hashable, bytes] = {}
+        self._ways: dict[Hashable, dict[int, int]] = {}
+        """By its place in the result, the way in which each figure has gone: 1, -1 or `BOTH_WAYS`."""
 
-    def moved(self, call: Hashable, result: bytes, *, only_down: bool) -> bool:
+    def moved(self, call: Hashable, result: bytes, only_down: bool) -> bool:
         """`call` is the same only for results that differ in nothing but their numbers.
 
         In an error, what goes up is a count of tries or an id, so `only_down` is for those.
         """
-        earlier = self._latest.get(call)
-        if earlier is None:
-            if len(self._latest) >= REMEMBERED_RESULTS:
-                make_room(self._latest, REMEMBERED_RESULTS)
-            self._latest[call] = result, []
+        latest = self._latest
+        earlier = latest.setdefault(call, result)
+        if earlier == result:
+            if len(latest) >= REMEMBERED_RESULTS:
+                for forgotten in make_room(latest, REMEMBERED_RESULTS):
+                    self._ways.pop(forgotten, None)
             return False
-        if earlier[0] == result:
-            return False
-        figures, ways, steady, changed = _figures(result), [], False, 0
+        latest[call] = result
+        return _compare(earlier.lower(), result.lower(), self._ways.setdefault(call, {}), only_down)
+
+
+def _compare(earlier: bytes, result: bytes, ways: dict[int, int], only_down: bool) -> bool:
+    old, new, steady, changed = _split(earlier), _split(result), False, 0
+    for place in range(1, len(new), 2) if len(old) == len(new) else ():
+        if old[place] == new[place]:
+            continue
+        label, after = new[place - 1][-LABEL_BYTES:], new[place + 1]
+        if b":" in (label.lstrip(b'" '), after) or _is_epoch(new[place]) or _is_allowance(label):
+            continue
+        step = float(new[place]) - float(old[place])
+        way = -1 if step < 0 else 1
+        ways[place] = way if ways.get(place, way) == way else BOTH_WAYS
+        may_rise = not (only_down or _is_unit(after) or _is_label(label))
+        changed += may_rise
         # A figure that goes up by one with each call only counts the calls, unless it counts towards an end.
-        least_rise = 0 if _has_an_end(result) else 1
-        for (then, _), (now, may_rise), way in zip(
-            _figures(earlier[0]), figures, chain(earlier[1], repeat(0)), strict=False
-        ):
-            step = (now > then) - (now < then)
-            ways.append(way if step in (0, way) else BOTH_WAYS if way else step)
-            changed += may_rise and step != 0
-            steady |= step == ways[-1] and (
-                step < 0 or (may_rise and not only_down and now - then != least_rise and step > 0)
-            )
-        self._latest[call] = result, ways
-        # A result of many figures that change, or of nothing else, is data.
-        return steady or (not only_down and (changed >= DATA_FIGURES or not _LETTER.search(result)))
-
-
-def _figures(text: bytes) -> list[tuple[float, bool]]:
-    """Each with whether a rise in it may be progress."""
-    text = _NO_FIGURES.sub(b" ", text)
-    rising = {place for found in _RISING_ANYWAY.finditer(text) for place in range(*found.span())}
-    return [(float(found[0]), found.start() not in rising) for found in _NUMBER.finditer(text)]
+        steady |= ways[place] == -1 or (ways[place] == 1 and may_rise and (step != 1 or bool(_has_an_end(result))))
+    # A result of many figures that change, or of nothing else, is data.
+    return steady or changed >= DATA_FIGURES or (changed > 0 and not _has_words(result))

@@ -17,7 +17,7 @@ ABSENT: Final = frozenset((EMPTY, NOT_FOUND, "HTTP 404", "already exists", "HTTP
 
 READ_BYTES = 300
 SHORT_BYTES = 400
-OPENING_BYTES = 80
+OPENING_BYTES = 100
 FIRST_WORDS, LAST_WORDS = 8, 24
 NO_PROBLEM: Final = ("", b"")
 
@@ -75,22 +75,20 @@ _is_success = re.compile(
 ).search
 
 
-def problem_of(result: bytes, arguments: bytes, *, failed: bool) -> tuple[str, bytes]:
+def problem_of(result: bytes, arguments: bytes, failed: bool) -> tuple[str, bytes]:
     """Its name, and the words that identify it whatever it echoes from the arguments. Both are empty if all is well."""
-    size = len(result)
-    text = (result if size <= 2 * READ_BYTES else ends(result, READ_BYTES)).lower()
-    words = text.translate(WORD_BYTES).split()
-    is_hollow = size < SHORT_BYTES and (size < 16 or text.find(b"[]") >= 0) and _is_hollow(text)
-    may_be_error = failed or text.find(b"error") >= 0 or text.find(b"exception") >= 0
-    if not may_be_error and _SIGNALS.isdisjoint(words):
+    is_short = len(result) < SHORT_BYTES
+    is_hollow = is_short and (len(result) < 16 or result.find(b"[]") >= 0) and _is_hollow(result.lower())
+    # A short result says at its start what is wrong, and a long one may do so at its end.
+    glance = (result[:OPENING_BYTES] if is_short else ends(result, READ_BYTES)).translate(WORD_BYTES)
+    may_be_error = failed or glance.find(b"error") >= 0 or glance.find(b"exception") >= 0
+    if not may_be_error and _SIGNALS.isdisjoint(glance.split()):
         return (EMPTY, b"[]") if is_hollow else NO_PROBLEM
-    own = own_words(
-        _ALL_IS_WELL.sub(b"", text) if may_be_error or b"failed" in words or b"no" in words else text, arguments
-    )
+    own = own_words(_ALL_IS_WELL.sub(b"", ends(result, READ_BYTES).lower()), arguments)
     sentence = b" %s " % b" ".join(own)
-    if failed or _reads_as_error(sentence, own, is_short=size < SHORT_BYTES):
+    if failed or _reads_as_error(sentence, own, is_short=is_short):
         name = _name(sentence)
-    elif is_hollow or (size < SHORT_BYTES and _is_empty(sentence)):
+    elif is_hollow or (is_short and _is_empty(sentence)):
         name = EMPTY
     else:
         return NO_PROBLEM

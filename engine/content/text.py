@@ -18,6 +18,7 @@ WORD_BYTES = bytes(c if c > 127 or bytes([c]).isalnum() else 32 for c in range(2
 _TERM_BYTES = bytes(c if c > 127 or bytes([c]).isalnum() or c in b"_-./@" else 32 for c in range(256))
 _CLAUSE_ENDS = bytes(10 if c in b"\n.,;{}[]|" else c for c in range(256)).lower()
 _DIGITS_AND_LETTERS = bytes(48 if 48 <= c <= 57 else 97 if bytes([c]).isalpha() else 32 for c in range(256))
+_ID_BYTES = bytes(97 if c == ord("-") else _DIGITS_AND_LETTERS[c] for c in range(256))
 _LABELLED_DIGITS = bytes(97 if c in b"[_=#" else _DIGITS_AND_LETTERS[c] for c in range(256))
 """A number names a thing in e31, [31] and ref=31, and measures one elsewhere."""
 _DIGITS = b"0123456789"
@@ -116,8 +117,8 @@ def without_noise(text: bytes) -> bytes:
 
 
 def without_ids(text: bytes) -> bytes:
-    """Drops the words in which a letter follows a digit, as one does in nearly every id."""
-    classes = text.translate(_DIGITS_AND_LETTERS)
+    """Drops the words in which a letter or a hyphen follows a digit, as one does in nearly every id and date."""
+    classes = text.translate(_ID_BYTES)
     found = classes.find(b"0a")
     if found < 0:
         return text

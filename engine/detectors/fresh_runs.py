@@ -1,8 +1,8 @@
 """What a young conversation has done, in brief, so that it can be compared with others."""
 
 from typing import Final
-from zlib import crc32
 
+from engine.content import digest_name
 from engine.judge.tools import LOOKS, kind_of
 from engine.state.scope import DetectorState
 from engine.steps import Delegation, ModelCall, Return, Step, ToolCall, UserTurn
@@ -51,7 +51,7 @@ class FreshRun(DetectorState):
             self._add_call(step.target, step)
 
     def _add_call(self, callee: str, step: ToolCall | Delegation | Return) -> None:
-        name, content = crc32(callee.encode(errors="replace")), step.content
+        name, content = digest_name(callee), step.content
         outcome = name ^ content.result << 7 if content else name
         # A look that finds the same is the same, whatever time it asks about.
         is_look = content and content.result and kind_of(callee, ()) == LOOKS

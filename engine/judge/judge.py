@@ -85,7 +85,7 @@ class Judge(Struct, gc=False):
                     self._begin(instance, step.time, weight, rules)
                 judgement = self._judge_reply(before, reply, instance, rules)
             if before and len(self.instances) > 1:
-                self.exchange.add(step.agent, before, instance.memory)
+                self.exchange.add(step.agent, before, reply)
         if step.said is not None:
             reply.take_words(step.said, instance.memory)
         return judgement

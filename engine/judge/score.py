@@ -20,6 +20,8 @@ def terms_of(weights: Mapping[str, tuple[float, ...]]) -> dict[str, tuple[float,
 
 TERMS = terms_of(WEIGHTS)
 _GRADERS: Final = [(sign.name, sign.grade) for sign in SIGNS]
+_NO_TERMS: Final = (0.0,) * len(WINDOWS)
+"""For a stored sign that this version does not have."""
 _short, _middle, _long = attrgetter("short"), attrgetter("middle"), attrgetter("long")
 
 
@@ -54,8 +56,8 @@ def score_of(recent: list[Graded]) -> float:
 def shares_of(recent: list[Graded]) -> dict[str, float]:
     """Each sign's part of the score."""
     shares: dict[str, float] = {}
-    for age, call in enumerate(reversed(recent)):
-        for name, value in call.signs.items():
-            terms = (term for term, size in zip(TERMS.get(name, ()), WINDOWS, strict=False) if age < size)
-            shares[name] = shares.get(name, 0.0) + value * sum(terms)
+    for window, size in enumerate(WINDOWS):
+        for call in recent[-size:]:
+            for name, value in call.signs.items():
+                shares[name] = shares.get(name, 0.0) + value * TERMS.get(name, _NO_TERMS)[window]
     return shares

@@ -12,7 +12,6 @@ TALK_CALLS = 2
 SILENT_TOKENS = 3
 FRESH_PHRASES = 2
 FRESH, MOST_FRESH = 3, 6
-_ALONE, _IN_TEAM = range(2)
 
 
 class Exchange(Struct, gc=False):
@@ -27,10 +26,9 @@ class Exchange(Struct, gc=False):
     def is_fresh(self) -> bool:
         return self.freshness >= FRESH
 
-    def add(self, agent: str, reply: Reply, memory: Memory) -> None:
+    def add(self, agent: str, reply: Reply, following: Reply) -> None:
         if reply.phrases == NOT_CAPTURED:
-            differences = memory.size_differences(_IN_TEAM, reply.output, 0) if reply.output >= TELLING_TOKENS else None
-            is_new = differences is not None and differences[-1:] != [(0, 0)]
+            is_new = following.output != reply.output >= TELLING_TOKENS
         else:
             is_new = reply.phrases >= FRESH_PHRASES and reply.words_seen < 0.5
         self.freshness = min(self.freshness + 2, MOST_FRESH) if is_new else max(self.freshness - 1, 0)
@@ -40,7 +38,7 @@ class Exchange(Struct, gc=False):
 def compare_talk(reply: Reply, following: Reply, memory: Memory) -> Comparison:
     growth = following.prompt - reply.prompt if following.prompt and reply.prompt else 0
     call, one_history, incoming = Comparison(), following.grown >= TALK_CALLS, growth - reply.output
-    differences = memory.size_differences(_ALONE, reply.output, incoming)
+    differences = memory.size_differences(0, reply.output, incoming)
     # What came into the prompt from elsewhere is news, unless it is little, or as much as before.
     is_more = incoming >= TELLING_TOKENS and all(abs(more) > WOBBLE for _, more in differences)
     has_news = growth != 0 and (is_more or not one_history)
