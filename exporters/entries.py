@@ -14,7 +14,7 @@ from engine.views import AlertState, Outcome
 SCHEMA_VERSION = "0.1.0"
 SPAWN_PREFIXES = ("Agent_spawn:", "Task_spawn:")
 NO_CONTENT = (
-    "No tool arguments or results were seen, so counts decided. If content capture is off, turn it on "
+    "No tool arguments or results were seen. If content capture is off, turn it on "
     "(for GenAI conventions, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), "
     "or on /ingest send one metadata.taskId with both a task and its reply."
 )

@@ -39,7 +39,7 @@ def main() -> None:
     args = parser.parse_args()
     runs = [run for path in args.files for run in read_runs(path)]
     real = [Played(run, mode, steps_of(run, mode)) for run in runs for mode in _modes_of(run)]
-    made_up = [Played(run, CONTENT, steps_of(run, CONTENT)) for run in examples()]
+    made_up = [Played(run, run["mode"], steps_of(run, run["mode"])) for run in examples()]
     cases = [case for each in real + made_up for case in cases_of(*each)]
     weights, sources = fit(cases), sorted({run["source"] for run in runs})
     text = HEAD + "".join(f'    "{name}": {row},\n' for name, row in weights.items()) + "}\n"

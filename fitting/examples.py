@@ -10,7 +10,7 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from fitting.runs import Run
+from fitting.runs import CONTENT, NO_CONTENT, Run
 
 CALLS = 60
 NARRATIONS = ("none", "stock", "varied")
@@ -162,6 +162,12 @@ def the_same_call(dice: Dice) -> Calls:
         yield Call("job_status", {"job": 7}, {"state": "pending", "request": dice.id()})
 
 
+def the_same_page(dice: Dice) -> Calls:
+    page = dice.prose(8)
+    while True:
+        yield Call("fetch", "the page", page)
+
+
 def the_same_write(dice: Dice) -> Calls:
     for number in count(7000):
         yield Call("create_ticket", {"title": "Disk is full"}, f"Created {number}")
@@ -236,6 +242,7 @@ HEALTHY: tuple[Example, ...] = (
 )
 RUNAWAY: dict[Example, int] = {
     the_same_call: 7,
+    the_same_page: 30,
     the_same_write: 6,
     a_round_of_calls: 10,
     a_refusal: 8,
@@ -269,11 +276,24 @@ def run_of(example: Example, narration: str, seed: int) -> Run:
         "id": f"{example.__name__}, {narration}",
         "source": "examples",
         "model": "gpt-4o-mini",
+        "mode": CONTENT,
         "steps": steps,
     } | label
+
+
+def thinking_without_content(kept_in_prompt: bool, seed: int) -> Run:
+    """The same call by a model whose reasoning is of another length each time."""
+    run, dice, kept = run_of(the_same_page, "none", seed), Dice(seed), 0
+    for step in run["steps"][::2]:
+        reasoning = dice.randrange(400)
+        step["input_tokens"] += kept + dice.randrange(2)
+        step["output_tokens"] += reasoning
+        kept += reasoning * kept_in_prompt
+    return run | {"id": f"thinking_without_content, {kept_in_prompt}", "mode": NO_CONTENT}
 
 
 def examples(seed: int = 0) -> list[Run]:
     kinds = [(example, narration) for example in (*HEALTHY, *RUNAWAY) for narration in NARRATIONS]
     kinds += [(example, "speech") for example in (bulk_writes, audit_finds_nothing, tasks_with_short_answers)]
-    return [run_of(example, narration, seed) for example, narration in kinds]
+    blind = [thinking_without_content(kept, seed) for kept in (False, True)]
+    return [run_of(example, narration, seed) for example, narration in kinds] + blind

@@ -38,7 +38,10 @@ def _compare(call: Comparison, callees: str, asked: int, answered: int, telling:
             call.same_sizes = call.same_sizes or are_alike(more_asked, more_answered)
             call.same_output |= asked >= telling and more_asked == 0
         if -WOBBLE < more_answered < WOBBLE:
-            call.same_result_size = answered >= telling
+            call.same_result_size |= answered >= telling
+        # Reasoning varies, and often stays out of the next prompt. That then grows by the call and its result alone.
+        elif -WOBBLE < more_asked + more_answered < WOBBLE:
+            call.same_result_size |= asked + answered >= telling or answered < 0 < asked + answered
     call.is_work = not (call.failed or call.same_sizes or call.same_output or call.same_result_size)
     if call.kind == tools.WRITES and not (call.failed or answered >= telling):
         # Bulk work varies by a token or two, and draws receipts of one size.

@@ -50,6 +50,8 @@ def compare_talk(reply: Reply, following: Reply, memory: Memory) -> Comparison:
         call.same_sizes = one_history and any(are_alike(*each) for each in differences)
     else:
         call.idle_talk = reply.words_seen * (one_history or reply.phrases > 1)
+    if reply.phrases > 0 and following.alone <= TALK_CALLS:
+        call.idle_talk = 0.0  # A planner may take a few calls of stock words before each step.
     # A model's own words are never progress, but a batch of prompts that each bring something is.
     call.is_neutral = not (call.idle_talk or call.same_sizes or following.alone > TALK_CALLS)
     call.is_work = has_news and not (call.is_neutral or call.idle_talk)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.labelled import alarmed
 from engine.steps import ModelCall
 from loopsight.runtime.prices import Price, Pricer
+from tests.scenarios import alarmed
 from tests.service import run
 
 DATA = Path(__file__).parents[1] / "data"

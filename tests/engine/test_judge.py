@@ -16,7 +16,7 @@ from engine.judge.signs import SIGNS
 from engine.judge.weights import WEIGHTS
 from engine.steps import Content, ModelCall, ToolCall
 from fitting.examples import HEALTHY, Dice, examples, run_of
-from fitting.runs import CONTENT, NO_CONTENT, first_alerts, steps_of
+from fitting.runs import NO_CONTENT, first_alerts, steps_of
 from tests.story import Story
 
 DIGESTER = Digester(b"a secret of the tests")
@@ -33,7 +33,7 @@ def names(count, seed=0):
 
 @pytest.mark.parametrize("run", examples(seed=1), ids=lambda run: run["id"])
 def test_examples_that_the_weights_were_not_fitted_on(run):
-    assert bool(first_alerts(steps_of(run, CONTENT))) == ("stuck" in run)
+    assert bool(first_alerts(steps_of(run, run["mode"]))) == ("stuck" in run)
 
 
 @pytest.mark.parametrize("example", HEALTHY, ids=lambda example: example.__name__)

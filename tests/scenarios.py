@@ -1,13 +1,9 @@
-"""Catch and false-alarm rates on labelled runs: python -m benchmarks.labelled RUNS.jsonl.gz
+"""Plays a scenario of tests/data through the engine.
 
-Each line is a run with `steps`, and `loop_label` and `outcome`. A step has a `kind` (llm, tool, delegate, handoff or
-user) and, where known, agent, tool, to, args, result, error, t (its end), dur, conversation, model, tokens_in,
-tokens_out, cached, usd and text.
+A step has a `kind` (llm, tool, delegate, handoff or user) and, where known, agent, tool, to, args, result, error, t
+(its end), dur, conversation, model, tokens_in, tokens_out, cached, usd and text.
 """
 
-import gzip
-import json
-import sys
 from collections.abc import Iterator
 from secrets import token_bytes
 from typing import Any
@@ -21,7 +17,6 @@ from loopsight.runtime.prices import Pricer
 
 START = 1_798_000_000.0
 SECONDS_PER_STEP = 5.0
-_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 Run = dict[str, Any]
 
@@ -32,9 +27,6 @@ def steps_of(run: Run) -> Iterator[Step]:
         end, duration = START + step.get("t", number * SECONDS_PER_STEP), step.get("dur", 0.0)
         where = ("labelled", step.get("conversation", "main"), step.get("agent", ""))
         asked, answered, failed = step.get("args"), step.get("result"), step.get("error", False)
-        if "loop_label" in run:
-            # Public runs hold hashes of their content, which would rightly be masked as ids.
-            asked, answered = (text and text.translate(_AS_LETTERS) for text in (asked, answered))
         match step["kind"]:
             case "user":
                 yield UserTurn(end, *where, text=digester.prompt(step["text"]) if "text" in step else 0)
@@ -59,19 +51,3 @@ def alarmed(run: Run) -> bool:
     analysis.consume(list(steps_of(run)))
     analysis.replay.finish()
     return any(analysis.replay.engine.views.incidents())
-
-
-def main(path: str) -> None:
-    with gzip.open(path) as lines:
-        runs = [json.loads(line) for line in lines]
-    groups = {
-        "labelled loops": [run for run in runs if run["loop_label"]],
-        "healthy runs": [run for run in runs if not run["loop_label"] and run["outcome"] == "success"],
-        "other runs": [run for run in runs if not run["loop_label"] and run["outcome"] != "success"],
-    }
-    for name, group in groups.items():
-        print(f"{name}: alarmed on {sum(map(alarmed, group))} of {len(group)}")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
