@@ -77,7 +77,7 @@ class Engine:
             try:
                 self._handlers[type(step)](step, conversation, now, rules)
                 if conversation.steps <= MAX_STEPS:
-                    self.storms.on_step(step, conversation)
+                    self.storms.on_step(step, conversation, rules)
             except Exception as error:  # noqa: BLE001 - one step must not cost the others
                 self._on_fault("engine", error)
             if conversation.incidents and conversation.stretch.number != conversation.incidents[-1].halted_in:

@@ -56,6 +56,8 @@ class Finding(Struct, gc=False):
     """Short finished sentences that a person can check, the strongest first."""
     score: float = 0.0
     """How sure the judge is that the agent is stuck. Zero where a count decides."""
+    problem: str = ""
+    """Our name for the error that the latest call drew."""
     enforced: bool = False
     """The user asked for this alert whatever else is known, so no other covers it."""
 

@@ -11,6 +11,10 @@ from engine.failure_classes import FailureClassName
 Count = Annotated[int, Meta(ge=1, le=10**15)]
 Amount = Annotated[float, Meta(gt=0, le=1e15)]
 MAX_VELOCITY_WINDOW = 600
+REPLACED = dict.fromkeys(
+    ("stale_calls", "stale_window"), "stuck_score, which is 1 by default and higher to alert later"
+)
+"""Settings that no longer exist, and what to use instead."""
 
 
 def about(description: str) -> Meta:
@@ -47,12 +51,20 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tool_chain_enabled: Annotated[bool, about("Watch tool chains and the call ceilings")] = True
     tool_chain_enforce: Annotated[bool, about("Alert on a tool chain even while the run progresses")] = False
 
-    stuck_score: Annotated[Amount, about("The judge's score at which an agent is stuck")] = 1.0
-    stop_score: Annotated[Amount, about("The judge's score that is critical, and so safe to stop on")] = 3.5
+    stuck_score: Annotated[
+        Amount, about("The judge's score that warns. A score of 1 also does after ten times so many calls")
+    ] = 1.0
+    stop_score: Annotated[
+        Amount, about("The judge's score that is critical without waiting for critical_threshold")
+    ] = 3.5
     poll_interval: Annotated[Amount, about("Seconds between cheap repeated calls that make them polling")] = 20.0
-    same_error_limit: Annotated[Count, about("Repeats of one error that warn, whatever came between")] = 12
-    same_tool_limit: Annotated[Count, about("Calls in a row to one tool that warn when content is not captured")] = 20
-    unproven_calls: Annotated[Count, about("Tool calls without evidence of progress that warn")] = 150
+    same_error_limit: Annotated[
+        Count, about("Repeats of a refusal, or of one error while its tool never succeeds, that warn")
+    ] = 12
+    same_tool_limit: Annotated[
+        Count, about("Calls in a row to one tool that warn, with no content, tokens or sizes")
+    ] = 20
+    unproven_calls: Annotated[Count, about("Tool calls with no content, tokens or sizes that warn")] = 150
     unproven_usd: Annotated[Amount, about("Dollars without evidence of progress that warn")] = 5.0
     unproven_usd_critical: Annotated[Amount, about("Dollars without evidence of progress that are critical")] = 25.0
     ceiling_usd: Annotated[Amount, about("Dollars since the user spoke that warn despite progress")] = 50.0
@@ -75,7 +87,9 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     allow_loops: Annotated[tuple[frozenset[str], ...], about("Groups of agents that are meant to loop")] = ()
     allow_tools: Annotated[tuple[str, ...], about("Tools that poll, and so are meant to repeat")] = ()
     write_tools: Annotated[tuple[str, ...], about("Tools that change something and answer with a receipt")] = ()
-    normal_errors: Annotated[tuple[str, ...], about("Errors that are answers, each as TOOL or 'TOOL: KIND'")] = ()
+    normal_errors: Annotated[
+        tuple[str, ...], about("Errors that are answers, each as TOOL or as in 'TOOL: HTTP 404'")
+    ] = ()
 
     prevent_cyclic_delegation: Annotated[bool, about("Trip the breaker on a critical cycle")] = False
     prevent_max_rotations: Annotated[Count | None, about("Trip at this many laps instead")] = None

@@ -157,9 +157,20 @@ def a_terminal_with_stock_answers(dice: Dice) -> Calls:
         yield Call("terminal", "Run the script", answer, is_agent=True)
 
 
+def steps_for_each_item(dice: Dice) -> Calls:
+    while True:
+        item = {"customer": dice.word()}
+        yield from (Call(tool, item, "ok") for tool in ("verify", "flag", "archive"))
+
+
 def the_same_call(dice: Dice) -> Calls:
     while True:
         yield Call("job_status", {"job": 7}, {"state": "pending", "request": dice.id()})
+
+
+def the_same_status(_: Dice) -> Calls:
+    while True:
+        yield Call("job_status", {"job": 7}, "pending")
 
 
 def the_same_page(dice: Dice) -> Calls:
@@ -238,10 +249,12 @@ HEALTHY: tuple[Example, ...] = (
     tasks_with_short_answers,
     tasks_from_a_template,
     research_on_one_topic,
+    steps_for_each_item,
     a_terminal_with_stock_answers,
 )
 RUNAWAY: dict[Example, int] = {
     the_same_call: 7,
+    the_same_status: 24,
     the_same_page: 30,
     the_same_write: 6,
     a_round_of_calls: 10,
@@ -296,4 +309,5 @@ def examples(seed: int = 0) -> list[Run]:
     kinds = [(example, narration) for example in (*HEALTHY, *RUNAWAY) for narration in NARRATIONS]
     kinds += [(example, "speech") for example in (bulk_writes, audit_finds_nothing, tasks_with_short_answers)]
     blind = [thinking_without_content(kept, seed) for kept in (False, True)]
+    blind += [run_of(the_same_status, "none", seed) | {"id": "the_same_status, without content", "mode": NO_CONTENT}]
     return [run_of(example, narration, seed) for example, narration in kinds] + blind

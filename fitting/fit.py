@@ -14,7 +14,7 @@ from engine.judge.signs import SIGNS
 from engine.steps import Step
 from fitting.runs import CONTENT, EXIT_CODES, NO_CONTENT, Run, play
 
-FALSE_ALARM_COST = {CONTENT: 3.0, EXIT_CODES: 3.0, NO_CONTENT: 2.0}
+FALSE_ALARM_COST = {CONTENT: 3.0, EXIT_CODES: 3.0, NO_CONTENT: 4.0}
 """Against 1 for a stuck run that is missed."""
 HASHED_WORTH = 4.5
 """Of a loop among the runs reduced to hashes. Those count in one mode, and are the only real teams of agents."""

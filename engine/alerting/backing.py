@@ -1,7 +1,8 @@
 """How far changed settings still back a finding that was made under the old ones."""
 
-from engine.findings import CRITICAL, NOTICE, Finding, grade
-from engine.judge.tools import is_listed
+from engine.findings import CRITICAL, NOTICE, WARNING, Finding, grade
+from engine.judge.signs import nothing_found, old_result
+from engine.judge.tools import is_listed, is_normal_error
 from engine.rules import Rules
 
 
@@ -9,8 +10,8 @@ def most_backed(finding: Finding, old: Rules, new: Rules) -> int:
     """The highest severity that it may keep. What this cannot tell, the detector's next finding settles."""
     if _is_excused(finding, new) and not _is_excused(finding, old):
         return NOTICE
-    if finding.score and (old.stuck_score, old.stop_score) != (new.stuck_score, new.stop_score):
-        return grade(finding.score, new.stuck_score, new.stop_score)
+    if finding.score:
+        return _backed_by_score(finding, old, new)
     names = finding.trigger.thresholds
     if all(getattr(old, name, None) == getattr(new, name, None) for name in names):
         return CRITICAL
@@ -27,6 +28,20 @@ def _is_excused(finding: Finding, rules: Rules) -> bool:
         return True
     if finding.tangle or finding.failure_class.per_edge:
         return rules.allows_loop(agents)
-    patterns = (*rules.allow_tools, *rules.write_tools, *(each.partition(": ")[0] for each in rules.normal_errors))
-    meant = (is_listed(callee, patterns) or rules.allows_loop((*agents, callee)) for callee in finding.tools)
+    meant = (_is_meant(callee, finding, rules) or rules.allows_loop((*agents, callee)) for callee in finding.tools)
     return finding.trigger.stuck and bool(finding.tools) and all(meant)
+
+
+def _is_meant(tool: str, finding: Finding, rules: Rules) -> bool:
+    if finding.problem and is_normal_error(tool, finding.problem, rules.normal_errors):
+        return True
+    if finding.trigger.name in (old_result.__name__, nothing_found.__name__) and is_listed(tool, rules.write_tools):
+        return True
+    return finding.trigger.failure_class != "cascade_failure" and is_listed(tool, rules.allow_tools)
+
+
+def _backed_by_score(finding: Finding, old: Rules, new: Rules) -> int:
+    if new.stuck_score > max(old.stuck_score, finding.score):
+        return NOTICE
+    raised = new.stop_score > old.stop_score or new.critical_threshold > old.critical_threshold
+    return WARNING if raised and finding.score < new.stop_score and finding.count < new.critical_threshold else CRITICAL

@@ -68,7 +68,10 @@ class Breaker:
             laps = rules.prevent_max_rotations or rules.critical_threshold
             wanted = rules.prevents_cycles and finding.trigger.stuck and finding.count >= laps
         else:
-            wanted = finding.severity == CRITICAL and finding.trigger.failure_class in rules.prevent
+            kind = finding.failure_class
+            wanted = finding.severity == CRITICAL and (
+                kind.name in rules.prevent or kind.same_trouble_as in rules.prevent
+            )
         if wanted:
             self.trip(subject, alert, now, rules)
 

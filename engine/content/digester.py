@@ -57,15 +57,21 @@ class Digester:
         text = _arguments_bytes(arguments)
         return Asked(self._keyed.digest(text), pieces.ends(text, ARGUMENT_END_BYTES), len(text))
 
-    def tool(self, arguments: object, result: object, *, failed: bool = False, scope: str = "") -> Content | None:
-        """`arguments` may be what `asked` made of them. `scope` keeps apart the polls of different conversations."""
-        return self._content(arguments, result, failed, scope, False)
+    def tool(
+        self, arguments: object, result: object, *, failed: bool = False, scope: str = "", time: float = 0.0
+    ) -> Content | None:
+        """`arguments` may be what `asked` made of them. `scope` and `time` keep polls apart and in order."""
+        return self._content(arguments, result, failed, scope, time, False)
 
-    def call(self, task: object, answer: object, *, failed: bool = False, scope: str = "") -> Content | None:
+    def call(
+        self, task: object, answer: object, *, failed: bool = False, scope: str = "", time: float = 0.0
+    ) -> Content | None:
         """For a call to another agent. A short answer is worded anew each time, so it is compared by its words."""
-        return self._content(task, answer, failed, scope, True)
+        return self._content(task, answer, failed, scope, time, True)
 
-    def _content(self, arguments: object, result: object, failed: bool, scope: str, from_agent: bool) -> Content | None:
+    def _content(
+        self, arguments: object, result: object, failed: bool, scope: str, time: float, from_agent: bool
+    ) -> Content | None:
         asked = arguments if type(arguments) is Asked else self.asked(arguments)
         if result is None:
             return Content(asked.digest, arguments_size=asked.size) if asked.digest else None
@@ -86,7 +92,7 @@ class Digester:
         if from_agent:
             task = self._sketch(pieces.key_words(asked.ends))
         exact, shape = self._keyed.digest(whole), self._keyed.digest(outline or pieces.without_numbers(plain))
-        moved = self._figures.moved((scope, asked.digest, shape), plain, failed)
+        moved = self._figures.moved((scope, asked.digest, shape), plain, time, failed)
         return Content(asked.digest, exact, shape, size, asked.size, gist, about, task, problem, moved)
 
     def _sketch(self, parts: list[bytes]) -> bytes:

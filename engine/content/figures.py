@@ -6,11 +6,14 @@ Order cannot be told from digests, so the latest results are held here, in memor
 import re
 from collections.abc import Hashable
 
+from msgspec import Struct
+
 from engine.bounded_map import make_room
 
 REMEMBERED_RESULTS = 4096
 LABEL_BYTES = 24
-BOTH_WAYS = 2
+STEADY_MOVES = 4
+"""In a row, before a figure that has turned round counts again."""
 DATA_FIGURES = 3
 
 _split = re.compile(rb"(\d+(?:\.\d+)?)").split
@@ -29,29 +32,37 @@ _has_an_end = re.compile(rb"\d ?(?:%|/ ?\d|of \d)|percent|progress|process|compl
 _has_words = re.compile(rb"[a-z]").search
 
 
+class _Poll(Struct, gc=False):
+    result: bytes
+    time: float
+    moved: bool = False
+    runs: dict[int, int] = {}
+    """By its place in the result, how often in a row each figure has gone up, or if negative, down."""
+
+
 class Figures:
     def __init__(self) -> None:
-        self._latest: dict[Hashable, bytes] = {}
-        self._ways: dict[Hashable, dict[int, int]] = {}
-        """By its place in the result, the way in which each figure has gone: 1, -1 or `BOTH_WAYS`."""
+        self._polls: dict[Hashable, _Poll] = {}
 
-    def moved(self, call: Hashable, result: bytes, only_down: bool) -> bool:
-        """`call` is the same only for results that differ in nothing but their numbers.
+    def moved(self, call: Hashable, result: bytes, time: float, only_down: bool) -> bool:
+        """`call` is the same only for results that differ in nothing but their numbers. `time` is zero if not known.
 
         In an error, what goes up is a count of tries or an id, so `only_down` is for those.
         """
-        latest = self._latest
-        earlier = latest.setdefault(call, result)
-        if earlier == result:
-            if len(latest) >= REMEMBERED_RESULTS:
-                for forgotten in make_room(latest, REMEMBERED_RESULTS):
-                    self._ways.pop(forgotten, None)
+        poll = self._polls.get(call)
+        if poll is None:
+            if len(self._polls) >= REMEMBERED_RESULTS:
+                make_room(self._polls, REMEMBERED_RESULTS)
+            self._polls[call] = _Poll(result, time)
             return False
-        latest[call] = result
-        return _compare(earlier.lower(), result.lower(), self._ways.setdefault(call, {}), only_down)
+        # One that is sent again or comes late is no step back.
+        if not 0 < time <= poll.time:
+            poll.moved = result != poll.result and _compare(poll.result.lower(), result.lower(), poll.runs, only_down)
+            poll.result, poll.time = result, time
+        return poll.moved
 
 
-def _compare(earlier: bytes, result: bytes, ways: dict[int, int], only_down: bool) -> bool:
+def _compare(earlier: bytes, result: bytes, runs: dict[int, int], only_down: bool) -> bool:
     old, new, steady, changed = _split(earlier), _split(result), False, 0
     for place in range(1, len(new), 2) if len(old) == len(new) else ():
         if old[place] == new[place]:
@@ -61,10 +72,11 @@ def _compare(earlier: bytes, result: bytes, ways: dict[int, int], only_down: boo
             continue
         step = float(new[place]) - float(old[place])
         way = -1 if step < 0 else 1
-        ways[place] = way if ways.get(place, way) == way else BOTH_WAYS
+        run = runs.get(place, way * STEADY_MOVES)
+        runs[place] = run = run + way if run * way > 0 else way
         may_rise = not (only_down or _is_unit(after) or _is_label(label))
         changed += may_rise
         # A figure that goes up by one with each call only counts the calls, unless it counts towards an end.
-        steady |= ways[place] == -1 or (ways[place] == 1 and may_rise and (step != 1 or bool(_has_an_end(result))))
+        steady |= abs(run) >= STEADY_MOVES and (way < 0 or (may_rise and (step != 1 or bool(_has_an_end(result)))))
     # A result of many figures that change, or of nothing else, is data.
     return steady or changed >= DATA_FIGURES or (changed > 0 and not _has_words(result))

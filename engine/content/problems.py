@@ -14,6 +14,7 @@ PASSING: Final = frozenset(
 """Worth another try."""
 ABSENT: Final = frozenset((EMPTY, NOT_FOUND, "HTTP 404", "already exists", "HTTP 409"))
 """An answer about its subject, rather than a fault."""
+REFUSED: Final = frozenset(("permission denied", "HTTP 401", "HTTP 402", "HTTP 403"))
 
 READ_BYTES = 300
 SHORT_BYTES = 400
@@ -99,6 +100,13 @@ def problem_of(result: bytes, arguments: bytes, failed: bool) -> tuple[str, byte
 def is_problem(name: str) -> bool:
     """Whether it is one of our own names, or empty."""
     return not name or name in NAMES or re.fullmatch(r"HTTP [45]\d\d", name) is not None
+
+
+def problem_called(typed: str) -> str:
+    """Our name for what a person calls so, as in "403" or "Forbidden". Empty if there is none."""
+    words = b" %s " % b" ".join(typed.encode(errors="replace").translate(WORD_BYTES).split())
+    name = words.strip().decode(errors="replace")
+    return name if name in NAMES else "" if _name(words) == OTHER else _name(words)
 
 
 def _reads_as_error(sentence: bytes, words: list[bytes], *, is_short: bool) -> bool:

@@ -4,8 +4,9 @@ from typing import Final
 
 from engine.content import digest_name
 from engine.judge.tools import LOOKS, kind_of
+from engine.rules import Rules
 from engine.state.scope import DetectorState
-from engine.steps import Delegation, ModelCall, Return, Step, ToolCall, UserTurn
+from engine.steps import SUBSTANTIAL_BYTES, Delegation, ModelCall, Return, Step, ToolCall, UserTurn
 
 MAX_STEPS: Final = 128
 """A longer conversation is no empty run, and costs this detector nothing more."""
@@ -31,7 +32,7 @@ class FreshRun(DetectorState):
     def names(self) -> int:
         return 2 + len(self.calls) // 6
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step, rules: Rules) -> None:
         if step.time < self.began or not self.began:
             self.began = step.time
         if type(step) is ModelCall:
@@ -41,20 +42,21 @@ class FreshRun(DetectorState):
                 self.last_input, self.last_output = step.input_tokens, step.output_tokens
             self.words = b"" if step.announced else step.said
         elif type(step) is ToolCall:
-            self._add_call(step.tool, step)
+            self._add_call(step.tool, step, rules)
         elif type(step) is UserTurn:
             if self.prompt:
                 self.calls.append(step.text)
             else:
                 self.prompt, self.agent = step.text, self.agent or step.agent
         elif type(step) is Return or (type(step) is Delegation and step.call and not step.running):
-            self._add_call(step.target, step)
+            self._add_call(step.target, step, rules)
 
-    def _add_call(self, callee: str, step: ToolCall | Delegation | Return) -> None:
+    def _add_call(self, callee: str, step: ToolCall | Delegation | Return, rules: Rules) -> None:
         name, content = digest_name(callee), step.content
         outcome = name ^ content.result << 7 if content else name
         # A look that finds the same is the same, whatever time it asks about.
-        is_look = content and content.result and kind_of(callee, ()) == LOOKS
+        tells = content and (content.problem or content.result_size >= SUBSTANTIAL_BYTES)
+        is_look = tells and kind_of(callee, rules.write_tools) == LOOKS
         self.calls.append(outcome ^ content.arguments if content and not is_look else outcome)
         self.failure = outcome if step.failed else 0
         if not (content and content.result):

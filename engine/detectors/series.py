@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from engine.detectors.fresh_runs import MAX_STEPS, FreshRun
 from engine.spend import Usage
 
-WOBBLE: Final = 7
+PROMPT_WOBBLE: Final = 7
 """Tokens by which the same prompt may differ, for a clock or an id in it."""
 LABEL_TOKENS: Final = 3
 REMARK_TOKENS: Final = 40
@@ -111,7 +111,7 @@ def join_by_task(table: dict[int, Series], service: str, run: FreshRun) -> int:
     series = _live(table, key, run) or _begin(table, key, run, proven=True)
     new = set(run.calls or [crc32(run.words or b"")]).difference(series.seen)
     # The data to work on may be in the system prompt. And a run that dies as the last one did has kept nothing.
-    same_input = abs(run.first_input - series.first_input) <= WOBBLE + run.first_input / 200
+    same_input = abs(run.first_input - series.first_input) <= PROMPT_WOBBLE + run.first_input / 200
     if not same_input or (new and not (run.failure and run.failure == series.failure)):
         series.restart()
     if new:
@@ -125,7 +125,7 @@ def join_by_size(table: dict[int, Series], service: str, run: FreshRun, usage: U
     """Returns the key of the series, or zero if one that is unlike this run holds its place."""
     calls, output = run.failure or sum(run.calls) + usage.llm_calls, usage.output_tokens
     # Neighbouring keys hold neighbouring sizes, each with a place for short answers and one for long.
-    place = _key(service, run.agent, "size", calls) + run.first_input // (WOBBLE + 1) * 2
+    place = _key(service, run.agent, "size", calls) + run.first_input // (PROMPT_WOBBLE + 1) * 2
     words = crc32(run.words) if run.words else 0
     for key in range(place - 2, place + 4):
         if key in table and (series := _live(table, key, run)) and _is_alike(series, run, output, words):
@@ -148,11 +148,11 @@ def join_by_size(table: dict[int, Series], service: str, run: FreshRun, usage: U
 
 
 def _is_alike(series: Series, run: FreshRun, output: int, words: int) -> bool:
-    if abs(run.first_input - series.first_input) > WOBBLE:
+    if abs(run.first_input - series.first_input) > PROMPT_WOBBLE:
         return False
     if run.failure:
         return True
-    slack = WOBBLE + 2 * len(run.calls)
+    slack = PROMPT_WOBBLE + 2 * len(run.calls)
     if abs(run.last_input - series.last_input) > slack:
         return False
     if words and words == series.words:

@@ -9,6 +9,7 @@ import re
 from engine.bounded_map import make_room
 from engine.detectors.base import Detector
 from engine.findings import NOTICE, WARNING, Finding, Trigger
+from engine.judge.tools import words_of_name
 from engine.rules import Rules
 from engine.state.conversation import Conversation
 from engine.state.scope import DetectorState
@@ -37,7 +38,6 @@ _ASKS_A_PERSON = re.compile(
     r"|(ask|request|await|wait) (for )?(user|human|customer|operator|approval|input|confirmation|permissions?"
     r"|question|followup))\b"
 )
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Awaited(DetectorState):
@@ -126,4 +126,4 @@ class Stall(Detector):
 
 
 def _asks_a_person(tool: str) -> bool:
-    return _ASKS_A_PERSON.search(" ".join(_WORDS.findall(tool)).lower()) is not None
+    return _ASKS_A_PERSON.search(" ".join(words_of_name(tool)).lower()) is not None

@@ -75,7 +75,7 @@ class Storms:
         self._breaker = breaker
         self._rules = rules
 
-    def on_step(self, step: Step, conversation: Conversation) -> None:
+    def on_step(self, step: Step, conversation: Conversation, rules: Rules) -> None:
         """For a conversation's first `MAX_STEPS` steps, and one more."""
         run: FreshRun | None = conversation.states.get(FreshRun)
         if run is None:
@@ -95,7 +95,7 @@ class Storms:
             del conversation.states[FreshRun]
             self._end_task(run, conversation)
             return
-        run.add(step)
+        run.add(step, rules)
         if self._breaker.trips and run.prompt:
             self._refuse_if_stopped(run, conversation)
 

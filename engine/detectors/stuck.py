@@ -43,7 +43,15 @@ class Stuck(Detector):
         trigger = replace(ERROR_LIMIT, summary=ERROR_LIMIT.summary + _named(call.problem))
         severity = grade(call.errors, limit, 2 * limit) if call.failed or call.is_proof else WARNING
         return Finding(
-            trigger, ("cascade_failure",), severity, (agent,), call.errors, limit, 2 * limit, tools=(call.callee,)
+            trigger,
+            ("cascade_failure",),
+            severity,
+            (agent,),
+            call.errors,
+            limit,
+            2 * limit,
+            tools=(call.callee,),
+            problem=call.problem,
         )
 
     def on_resolved(self, key: Key, conversation: Conversation, rules: Rules) -> None:
@@ -54,7 +62,7 @@ class Stuck(Detector):
 
 
 def _by_score(judgement: Judgement, conversation: Conversation, rules: Rules) -> Finding:
-    instance, count = judgement.instance, judgement.instance.stale_calls
+    instance, count = judgement.instance, judgement.instance.stuck_calls
     recent, shares = instance.recent[-MIDDLE:], shares_of(instance.recent)
     (lead, showing), *others = _signs_to_tell(recent, shares, instance.score)
     evidence = tuple(_sentence(sign, calls, len(recent)) for sign, calls in ((lead, showing), *others))
@@ -62,7 +70,7 @@ def _by_score(judgement: Judgement, conversation: Conversation, rules: Rules) ->
     summary = "{agent}: " + evidence[0] + (" ({tools})" if tools else "")
     critical_at = rules.critical_threshold * (PATIENCE_BESIDE_WORK if judgement.others_work else 1)
     firm = instance.score - sum(shares.get(name, 0.0) for name in _BY_SIZE)
-    is_lasting = (firm >= rules.stuck_score and count >= critical_at) or (
+    is_lasting = (firm >= min(rules.stuck_score, 1.0) and count >= critical_at) or (
         firm >= rules.stop_score and not judgement.others_work
     )
     is_proven = 2 * sum(call.is_proof for call in recent) >= sum(bool(call.signs) for call in recent)
@@ -77,6 +85,7 @@ def _by_score(judgement: Judgement, conversation: Conversation, rules: Rules) ->
         tools=tools,
         evidence=evidence,
         score=round(instance.score, 2),
+        problem=judgement.call.problem,
     )
 
 

@@ -2,6 +2,7 @@
 
 from engine.judge.comparison import MUCH_THE_SAME, Comparison
 from engine.judge.instance import Instance
+from engine.judge.memory import ASKED, EXCHANGE
 from engine.secret import MARK_BYTES
 from engine.steps import SHORT_ANSWER_BYTES, Content
 
@@ -23,12 +24,12 @@ def compare_answer(
     elif content.result_size >= SHORT_ANSWER_BYTES:
         share *= share  # A long answer is often mostly a frame that is always the same.
     seen = max(share, inside or 0.0)
-    call.asked_before = memory.last_seen(asked << 3) if content.gist and content.arguments else 0
+    call.asked_before = memory.last_seen(asked << ASKED) if content.gist and content.arguments else 0
     if not call.asked_before:
         call.result_seen = seen
     elif seen > MUCH_THE_SAME:
         call.earlier = call.asked_before
-    exchange = content.arguments ^ content.result_shape << 2
+    exchange = content.arguments ^ content.result_shape << EXCHANGE
     with_anyone = memory.seen.get(exchange, 0)
     if content.result and memory.count(exchange) > PANEL_SIZE:
         call.earlier = call.earlier or with_anyone

@@ -1,7 +1,4 @@
-"""Compares a call with its agent's earlier ones by the digests of its arguments and its result.
-
-Digests are combined with shifts, so that equal ones do not cancel, and so that each use of them has keys of its own.
-"""
+"""Compares a call with its agent's earlier ones by the digests of its arguments and its result."""
 
 from engine.content import digest_name
 from engine.content.problems import ABSENT
@@ -10,7 +7,7 @@ from engine.judge.answers import compare_answer
 from engine.judge.comparison import MUCH_THE_SAME, Comparison
 from engine.judge.errors import compare_problem, note_success
 from engine.judge.instance import Instance
-from engine.judge.memory import Memory
+from engine.judge.memory import ASKED, OUTCOME, VARIETY, Memory
 from engine.steps import MAX_SKETCH_BYTES, SUBSTANTIAL_BYTES, Content
 
 STILL_CALLS_PER_MOVE, MAX_STILL_CALLS = 3, 10
@@ -26,7 +23,8 @@ def compare(call: Comparison, content: Content, inside: float | None, instance: 
     if call.is_neutral:
         return
     if content.about:
-        call.new_subject = memory.share_seen(content.about, "about") < 1
+        # An item goes through several tools, and is new to each.
+        call.new_subject = memory.share_seen(content.about, "about", 0 if call.kind == tools.AGENT else name) < 1
     share = memory.share_seen(content.gist, "result") if content.gist else 0.0
     if call.kind == tools.AGENT:
         compare_answer(call, content, asked, share, inside, instance)
@@ -61,7 +59,7 @@ def _find_repeat(call: Comparison, content: Content, asked: int, memory: Memory)
     if writes and content.arguments and not (call.failed or is_substantial):
         outcome = asked  # A change that is made again is the same change, whatever the receipt says.
     else:
-        outcome = asked ^ (content.result_shape or content.result_size // SIZE_STEP_BYTES) << 1
+        outcome = asked ^ (content.result_shape or content.result_size // SIZE_STEP_BYTES) << OUTCOME
     earlier = memory.last_seen(outcome)
     if not earlier:
         call.is_neutral = call.kind == tools.MUSES and not call.failed
@@ -79,17 +77,17 @@ def _keeps_moving(moved: bool, figure: int, memory: Memory) -> bool:
 
 
 def _compare_result(call: Comparison, content: Content, asked: int, share: float, memory: Memory) -> None:
-    call.asked_before = memory.last_seen(asked << 3)
+    call.asked_before = memory.last_seen(asked << ASKED)
     call.is_setback = call.asked_before > 0 and share > 0.5
     if content.problem or call.failed:
         return
     call.is_receipt = call.kind != tools.LOOKS and not (call.kind == tools.UNKNOWN and _varies(call, share, memory))
     # The same call with a result of another size has news, however small a part of the result that is.
-    has_news = call.asked_before and not memory.last_seen(asked << 3 ^ content.result_size)
+    has_news = call.asked_before and not memory.last_seen(asked << ASKED ^ content.result_size)
     call.result_seen = 0.0 if call.is_receipt or has_news else share
 
 
 def _varies(call: Comparison, share: float, memory: Memory) -> bool:
     """A tool whose name tells nothing gives receipts until it has shown that it has more than one thing to say."""
-    new_results = digest_name(call.callee) << 4
+    new_results = digest_name(call.callee) << VARIETY
     return (memory.count(new_results) if share < 0.5 else memory.times.get(new_results, 0)) > 1

@@ -33,17 +33,19 @@ def are_alike(more_asked: int, more_answered: int) -> bool:
 
 def _compare(call: Comparison, callees: str, asked: int, answered: int, telling: int, memory: Memory) -> None:
     differences = memory.size_differences(digest_name(callees), asked, answered)
+    long_result, telling_growth = answered >= telling, asked + answered >= telling or answered < 0 < asked + answered
     for more_asked, more_answered in differences:
         if -WOBBLE <= more_asked <= WOBBLE and not (call.same_sizes and call.same_output):
             call.same_sizes = call.same_sizes or are_alike(more_asked, more_answered)
             call.same_output |= asked >= telling and more_asked == 0
-        if -WOBBLE < more_answered < WOBBLE:
-            call.same_result_size |= answered >= telling
         # Reasoning varies, and often stays out of the next prompt. That then grows by the call and its result alone.
-        elif -WOBBLE < more_asked + more_answered < WOBBLE:
-            call.same_result_size |= asked + answered >= telling or answered < 0 < asked + answered
+        call.steady_size = (long_result and -WOBBLE < more_answered < WOBBLE) or (
+            telling_growth and -WOBBLE < more_asked + more_answered < WOBBLE
+        )
+        call.same_result_size |= call.steady_size
     call.is_work = not (call.failed or call.same_sizes or call.same_output or call.same_result_size)
-    if call.kind == tools.WRITES and not (call.failed or answered >= telling):
+    if call.kind == tools.WRITES and not (call.failed or long_result):
         # Bulk work varies by a token or two, and draws receipts of one size.
         call.same_sizes = differences[-1:] == [(0, 0)]
         call.same_output &= call.same_sizes
+        call.same_result_size = call.steady_size = False

@@ -55,6 +55,8 @@ class Comparison(Struct, gc=False):
     """Without content: it asked and got back as much as a recent call to the same tools did."""
     same_output: bool = False
     same_result_size: bool = False
+    steady_size: bool = False
+    """That holds for the very last of those calls."""
     is_paced: bool = False
     """It came after a break, though too short or too dear a one to be a wait."""
     is_unproven: bool = False

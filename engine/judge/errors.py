@@ -1,11 +1,11 @@
 """Compares the problem that a call drew with earlier ones, whatever their arguments."""
 
 from engine.content import digest_name
-from engine.content.problems import ABSENT, OTHER
+from engine.content.problems import ABSENT, OTHER, REFUSED
 from engine.judge import tools
 from engine.judge.comparison import MUCH_THE_SAME, Comparison
 from engine.judge.instance import Instance
-from engine.judge.memory import Memory
+from engine.judge.memory import ASKED, PROBLEM, Memory
 from engine.steps import Content
 
 RARE_CALLS = 25
@@ -21,14 +21,16 @@ def compare_problem(call: Comparison, content: Content, asked: int, share: float
         call.met_before, call.is_setback = call.earlier > instance.worked_at, True
         count_unread_error(call, instance)
         return
-    problem = content.result_shape << 5
+    problem = content.result_shape << PROBLEM
     earlier = memory.last_seen(problem)
     tool_worked = memory.seen.get(~digest_name(call.callee), 0) > earlier
     if call.failed or call.problem not in ABSENT:
-        call.errors = memory.count(problem, afresh=tool_worked or memory.call - earlier > RARE_CALLS)
-    if call.kind != tools.AGENT and asked << 3 in memory.seen:
+        # A shell succeeds at other things all the time, which lifts no refusal.
+        is_over = (tool_worked and call.problem not in REFUSED) or memory.call - earlier > RARE_CALLS
+        call.errors = memory.count(problem, afresh=is_over)
+    if call.kind != tools.AGENT and asked << ASKED in memory.seen:
         # Much the same report is the same error too, unless it gets shorter as a list of failures does.
-        size_before, memory.times[asked << 3] = memory.times.get(asked << 3, 0), content.result_size
+        size_before, memory.times[asked << ASKED] = memory.times.get(asked << ASKED, 0), content.result_size
         if not earlier and share > MUCH_THE_SAME and 0 < SHORTER * size_before < content.result_size:
             earlier = call.asked_before
     # A tool that fails for every subject is broken, whatever it is asked about.
@@ -40,10 +42,10 @@ def count_unread_error(call: Comparison, instance: Instance) -> None:
     """Errors with no text are alike as long as their agent does no new work, and their tool never succeeds."""
     memory = instance.memory
     if call.failed:
-        tool = digest_name(call.callee) << 5
+        tool = digest_name(call.callee) << PROBLEM
         call.errors = memory.count(tool, afresh=memory.seen.get(tool, 0) < instance.worked_at)
     elif memory.times:
-        memory.times.pop(digest_name(call.callee) << 5, None)
+        memory.times.pop(digest_name(call.callee) << PROBLEM, None)
 
 
 def note_success(tool: int, memory: Memory) -> None:

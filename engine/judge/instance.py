@@ -28,7 +28,7 @@ class Instance(Struct, gc=False):
     """Since the last setback."""
     work_in_a_row: int = 0
     recent: list[Graded] = []
-    stale_calls: int = 0
+    stuck_calls: int = 0
     """Those with a sign in its present spell of being stuck. Zero while it is not stuck."""
     score: float = 0.0
     weight_when_stuck: float = 0.0
@@ -44,21 +44,23 @@ class Instance(Struct, gc=False):
         recent.append(latest)
         del recent[:-LONG]
         self.work_in_a_row = self.work_in_a_row + 1 if call.is_work else 0
-        if latest is CLEAN and not self.stale_calls:
+        if latest is CLEAN and not self.stuck_calls:
             return False
-        self.score = score_of(recent)
-        if not self.stale_calls:
+        self.score, spell_at = score_of(recent), min(stuck_at, 1.0)
+        if not self.stuck_calls:
             self.weight_when_stuck = weight
-            self.stale_calls = sum(bool(each.signs) for each in recent[-MIDDLE:]) if self.score >= stuck_at else 0
+            self.stuck_calls = sum(bool(each.signs) for each in recent[-MIDDLE:]) if self.score >= spell_at else 0
         elif latest.signs:
-            self.stale_calls += 1
-        if self.stale_calls and (self.score < RECOVERED_SHARE * stuck_at or self._has_way_out()):
+            self.stuck_calls += 1
+        if self.stuck_calls and (self.score < RECOVERED_SHARE * spell_at or self._has_way_out()):
             # What it did before must not count against its next steps.
             self.start_afresh()
-        return bool(self.stale_calls and latest.signs) and self.score >= stuck_at
+        # Most signs level off a little above 1, so a higher threshold has to mean later, and not never.
+        lasts = self.score >= spell_at and self.stuck_calls >= MIDDLE * stuck_at
+        return bool(self.stuck_calls and latest.signs) and (self.score >= stuck_at or lasts)
 
     def start_afresh(self) -> None:
-        self.recent, self.stale_calls = [], 0
+        self.recent, self.stuck_calls = [], 0
 
     def _has_way_out(self) -> bool:
         return self.work_in_a_row >= SHORT and not any(each.signs for each in self.recent[-SHORT:])

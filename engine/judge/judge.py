@@ -16,7 +16,7 @@ from engine.rules import Rules
 from engine.steps import Delegation, ModelCall, Return, ToolCall
 
 REMEMBERED_INSTANCES = 256
-RECENT_CALLS = 48
+LATELY_CALLS = 48
 
 Call = ToolCall | Delegation | Return
 
@@ -108,7 +108,7 @@ class Judge(Struct, gc=False):
 
     def is_anyone_stuck(self) -> bool:
         lately, instances = self.calls - MIDDLE, self.instances.values()
-        return any(each.stale_calls and not each.work_in_a_row and each.judged_at > lately for each in instances)
+        return any(each.stuck_calls and not each.work_in_a_row and each.judged_at > lately for each in instances)
 
     def suspects_loop(self) -> bool:
         return any(call.signs for instance in self.instances.values() for call in instance.recent[-SHORT:])
@@ -145,7 +145,7 @@ class Judge(Struct, gc=False):
         instance.judged_at = self.calls
         if rules.normal_errors and tools.is_normal(call, rules.normal_errors):
             call.take_as_answer()
-        others_work = instance.worked_at < self.worked_at > self.calls - RECENT_CALLS
+        others_work = instance.worked_at < self.worked_at > self.calls - LATELY_CALLS
         if not (call.is_work or call.is_neutral):
             call.is_neutral = is_waiting(call, instance, self.pauses, self.worked_at if others_work else 0, rules)
             call.is_paced = self.pauses.was_a_break()
@@ -156,5 +156,5 @@ class Judge(Struct, gc=False):
             return Judgement(call, instance, stuck, False, others_work)
         instance.worked_at = self.worked_at = self.calls
         # One new call in a long run of repeats is not yet a way out.
-        progress = not stuck and (not instance.stale_calls or instance.work_in_a_row > 1)
+        progress = not stuck and (not instance.stuck_calls or instance.work_in_a_row > 1)
         return Judgement(call, instance, stuck, progress, others_work)

@@ -10,7 +10,11 @@ REMEMBERED_DIGESTS = 2048
 REMEMBERED_MARKS = 1024
 REMEMBERED_SIZES = 20
 
-_CHARACTER_BITS = int.from_bytes(b"\xff\x7f\x0f\x00" * (MAX_SKETCH_BYTES // 4), "little")
+OUTCOME, EXCHANGE, ASKED, VARIETY, PROBLEM = range(1, 6)
+"""Digests are shifted by these, so that equal ones do not cancel, and so that each use has keys of its own."""
+
+_EACH_MARK = int.from_bytes(b"\1\0\0\0" * (MAX_SKETCH_BYTES // 4), "little")
+_CHARACTER_BITS = 0xF7FFF * _EACH_MARK
 """What is left of any mark under these is a valid character."""
 
 Sizes = tuple[int, int, int]
@@ -43,9 +47,12 @@ class Memory(Struct, gc=False):
         times = self.times[digest] = 1 if afresh else self.times.get(digest, 0) + 1
         return times
 
-    def share_seen(self, sketch: bytes, kind: str) -> float:
-        """From now on, all of it was seen."""
-        bits = int.from_bytes(sketch, "little") & _CHARACTER_BITS
+    def share_seen(self, sketch: bytes, kind: str, owner: int = 0) -> float:
+        """From now on, all of it was seen. The marks of different owners do not match."""
+        bits = int.from_bytes(sketch, "little")
+        if owner:
+            bits ^= (owner & 0xFFFFF) * _EACH_MARK >> 8 * (MAX_SKETCH_BYTES - len(sketch))
+        bits &= _CHARACTER_BITS
         marks, known = bits.to_bytes(len(sketch), "little").decode("utf-32-le"), self.marks.get(kind, "")
         self.marks[kind] = known[-REMEMBERED_MARKS:] + marks
         return sum(map(known.__contains__, marks)) / len(marks)

@@ -93,6 +93,10 @@ def same_result_size(call: Comparison) -> float:
     return call.same_result_size
 
 
+def steady_size(call: Comparison) -> float:
+    return call.steady_size
+
+
 _MEND = "Fix what the tool depends on: the agent cannot get round this error. If it is normal, add it to normal_errors."
 _RETHINK = "Tell the agent to try another approach, or stop the run: it is going over the same reasoning."
 _LOOK = "Read the latest calls in the trace. Bulk work looks the same unless arguments and results are captured."
@@ -147,6 +151,7 @@ SIGNS: Final = (
     Sign(same_words_in_trouble, "answered a setback with words that the model had said before", _RETHINK),
     Sign(same_sizes, "matched an earlier one in the size of both request and result", _LOOK, by_size=True),
     Sign(same_output, "had exactly the output size of an earlier one", _LOOK, by_size=True),
+    Sign(steady_size, "got a result of the same size as the one before", _LOOK, by_size=True),
     Sign(same_result_size, "got a result of the same size as an earlier one", _LOOK, by_size=True),
 )
 """Where several hold, the first names the alert."""

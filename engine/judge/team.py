@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from engine.bounded_map import make_room
 from engine.content import digest_name
 from engine.judge.comparison import MUCH_THE_SAME, Comparison
-from engine.judge.memory import Memory
+from engine.judge.memory import OUTCOME, Memory
 from engine.steps import SUBSTANTIAL_BYTES, Content
 
 REMEMBERED_AGENTS = 256
@@ -22,7 +22,7 @@ class Team(Struct, gc=False):
 
     def add(self, agent: str, call: Comparison, content: Content, number: int) -> None:
         self.memory.call = number
-        is_old = self.memory.last_seen(digest_name(call.callee) ^ content.arguments ^ content.result_shape << 1)
+        is_old = self.memory.last_seen(digest_name(call.callee) ^ content.arguments ^ content.result_shape << OUTCOME)
         # A substantial result is old however it was asked for, unless it is a receipt.
         if content.gist and content.result_size >= SUBSTANTIAL_BYTES and not call.is_receipt:
             is_old |= self.memory.share_seen(content.gist, "result") > MUCH_THE_SAME

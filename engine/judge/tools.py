@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Final
 
+from engine.content.problems import OTHER
 from engine.judge.comparison import Comparison
 
 WRITES: Final = "writes"
@@ -24,20 +25,20 @@ _VERBS = {
 }
 _KIND_OF_VERB = {verb: kind for kind, verbs in _VERBS.items() for verb in verbs.split()}
 _AGENT_WORDS = frozenset(("agent", "subagent", "worker", "child", "children", "task", "session", "team"))
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+words_of_name = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
 
 
 @lru_cache(maxsize=4096)
 def kind_of(tool: str, write_tools: tuple[str, ...]) -> str:
     if is_listed(tool, write_tools):
         return WRITES
-    kinds = [_KIND_OF_VERB[word] for word in map(str.lower, _WORDS.findall(tool)) if word in _KIND_OF_VERB]
+    kinds = [_KIND_OF_VERB[word] for word in map(str.lower, words_of_name(tool)) if word in _KIND_OF_VERB]
     return MUSES if MUSES in kinds and LOOKS not in kinds else kinds[0] if kinds else UNKNOWN
 
 
 @lru_cache(maxsize=4096)
 def concerns_agents(tool: str) -> bool:
-    return not _AGENT_WORDS.isdisjoint(word.lower().removesuffix("s") for word in _WORDS.findall(tool))
+    return not _AGENT_WORDS.isdisjoint(word.lower().removesuffix("s") for word in words_of_name(tool))
 
 
 @lru_cache(maxsize=4096)
@@ -46,6 +47,9 @@ def is_listed(tool: str, patterns: tuple[str, ...]) -> bool:
 
 
 def is_normal(call: Comparison, normal_errors: tuple[str, ...]) -> bool:
+    return bool(call.problem or call.failed) and is_normal_error(call.callee, call.problem or OTHER, normal_errors)
+
+
+def is_normal_error(tool: str, problem: str, normal_errors: tuple[str, ...]) -> bool:
     """Each of those is a tool, or a tool and the name of a problem."""
-    names = (call.callee, f"{call.callee}: {call.problem}")
-    return bool(call.problem or call.failed) and any(is_listed(name, normal_errors) for name in names)
+    return is_listed(tool, normal_errors) or is_listed(f"{tool}: {problem}", normal_errors)

@@ -11,13 +11,11 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
-from engine.rules import Rules
+from engine.content.problems import NAMES, problem_called
+from engine.rules import REPLACED, Rules
 from exporters.text import printable
 from loopsight.config.settings import Settings, Tables, UsageError
 
-REPLACED = dict.fromkeys(
-    ("stale_calls", "stale_window"), "stuck_score, which is 1 by default and higher to alert later"
-)
 PREFIXES = ("LOOPSIGHT_", "AGENTSONAR_")
 SECTIONS: dict[str, type[Struct]] = {
     name: section for name, section in get_type_hints(Settings).items() if section is not Tables
@@ -85,6 +83,8 @@ class Option(Struct, frozen=True):
         grouped = get_origin(get_args(get_args(self.type)[0])[0]) is frozenset
         if isinstance(value, str):
             value = _split(value, ";" if grouped else ",")
+        if self.name == "normal_errors" and isinstance(value, list | dict):
+            return [_normal_error(entry, origin) for entry in _entries(value)]
         if grouped and isinstance(value, list):
             value = [_split(group, ",") if isinstance(group, str) else group for group in value]
             if any(isinstance(group, list) and len(group) < 2 for group in value):
@@ -143,7 +143,8 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str], sections: Col
         if flags.get(name) is not None:
             _refuse_replaced(name, "--" + name.replace("_", "-"))
         for stale in environment.keys() & {prefix + name.upper() for prefix in PREFIXES}:
-            _refuse_replaced(name, stale)
+            if environment[stale].strip():
+                _refuse_replaced(name, stale)
     for option in options().values():
         if (given := flags.get(option.name)) is not None:
             values[option.name] = _from_flag(option, given)
@@ -219,6 +220,25 @@ def _parse_all(
         if value is not None or known[name].default is None:
             values[name] = known[name].parse(value, where + key)
     return values
+
+
+def _entries(value: object) -> list[str]:
+    """YAML reads `tool: HTTP 403` as a mapping."""
+    if isinstance(value, dict):
+        return [f"{tool}: {kind}" for tool, kinds in value.items() for kind in _entries(kinds)]
+    return [entry for each in value for entry in _entries(each)] if isinstance(value, list) else [str(value)]
+
+
+def _normal_error(entry: str, origin: str) -> str:
+    """A tool's own name may hold colons, but no space after one."""
+    tool, _, kind = entry.rpartition(":")
+    if (problem := problem_called(kind)) and (tool or " " in kind.strip() or kind.isdigit()):
+        return f"{tool.strip() or '*'}: {problem}"
+    if tool and kind.startswith(" "):
+        raise UsageError(
+            f"{origin}: {entry!r:.60} names no error: use a status such as HTTP 403, or {', '.join(NAMES)}"
+        )
+    return entry
 
 
 def _split(text: str, separator: str) -> list[str]:

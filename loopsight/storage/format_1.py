@@ -7,7 +7,9 @@ from msgspec import convert, msgpack, to_builtins
 
 from engine.findings import Finding, ring_edges
 from engine.judge.comparison import Comparison
+from engine.judge.memory import PROBLEM
 from engine.judge.score import graded
+from engine.steps import clip_id
 from loopsight.storage import records
 from loopsight.storage.snapshot import SubjectRecord
 
@@ -24,7 +26,7 @@ def migrate(frames: Iterator[bytes]) -> tuple[records.Overview, list[SubjectReco
     trips = {id: each["trip"] for id, each in old.items() if each.get("trip")}
     for id, each in old.items():
         if (owner := each.get("stopped_by")) in trips and id == old[owner].get("stop_through"):
-            trips[owner]["through"] = id
+            trips[owner]["through"] = clip_id(id)
     incidents = [id for id in head["incidents"] if old[id].get("alerts") or id in trips]
     kept = dict.fromkeys((*incidents, *head["open"]))
     overview = {
@@ -57,6 +59,7 @@ def _subject(old: Fields, has_incident: bool) -> SubjectRecord:
     # The records pick their own fields out of the old struct.
     fields = old | {
         "key": old["id"],
+        "id": clip_id(old["id"]),
         "detectors": detectors,
         "account": old,
         "work": old | {"tool_calls": old.get("tool_calls", 0) - turn["tool_calls"], "judge": _judge(old)},
@@ -72,7 +75,7 @@ def _subject(old: Fields, has_incident: bool) -> SubjectRecord:
 def _judge(old: Fields) -> Fields:
     """A loop that had begun goes on. Format 1 had one memory for all agents, and a verdict for each recent call."""
     memory, errors = old.get("memory", {}), (old.get("errors") or {}).get("in_a_row_by_tool", {})
-    calls, times = memory.get("calls", 0), {shape << 5: count for shape, count in errors.values()}
+    calls, times = memory.get("calls", 0), {shape << PROBLEM: count for shape, count in errors.values()}
     instances = {}
     for agent, window in memory.get("windows", {}).items():
         recent = [
@@ -84,7 +87,7 @@ def _judge(old: Fields) -> Fields:
             "memory": {"seen": memory.get("seen", {}) | dict.fromkeys(times, calls), "times": times},
             "worked_at": memory.get("progressed_at", 0),
             "recent": to_builtins(recent),
-            "stale_calls": window.get("stale_since_progress", 0) if old.get("level") else 0,
+            "stuck_calls": window.get("stale_since_progress", 0) if old.get("level") else 0,
         }
     return {"instances": instances, "calls": calls, "worked_at": memory.get("progressed_at", 0)}
 

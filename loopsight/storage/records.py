@@ -66,6 +66,7 @@ class Finding(Record):
     pace: float = 0.0
     tangle: frozenset[str] | None = None
     evidence: tuple[str, ...] = ()
+    problem: str = ""
     score: float = 0.0
     enforced: bool = False
 
@@ -196,7 +197,7 @@ class Instance(Record):
     calm_calls: int = 3
     work_in_a_row: int = 0
     recent: list[Graded] = []
-    stale_calls: int = 0
+    stuck_calls: int = 0
     score: float = 0.0
     weight_when_stuck: float = 0.0
 

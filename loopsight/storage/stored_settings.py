@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert
 
 from engine.inputs import Configuration
-from engine.rules import Limits, Rules
+from engine.rules import REPLACED, Limits, Rules
 
 _Values = dict[str, Any]
 
@@ -38,6 +38,8 @@ def _known(values: _Values, section: type[Struct]) -> _Values:
     """Of a list, such as the classes under `prevent`, it keeps the items that are known."""
     known = {}
     for name, value in values.items():
+        if name in REPLACED:
+            continue
         if isinstance(value, list):
             value = [item for item in value if _is_valid(name, [item], section)]
         if _is_valid(name, value, section):

@@ -9,10 +9,11 @@ from time import gmtime, strftime
 from typing import Any
 
 from msgspec import DecodeError, Raw, Struct, convert, json
+from msgspec.structs import replace
 
 from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
 from engine.step_checks import clip_and_check
-from engine.steps import MAX_TIME
+from engine.steps import MAX_TIME, clip_id
 from loopsight.storage.disk import DiskHealth, LineFile
 from loopsight.storage.stored_settings import configuration_of
 from loopsight.storage.versions import FormatError, check_version
@@ -143,6 +144,8 @@ def parse_line(text: bytes) -> Header | Input | None:
     except (DecodeError, UnicodeError, RecursionError) as error:
         raise DamagedLine(str(error)) from None
     steps = record.steps if isinstance(record, Steps | Finish) else ()
+    if isinstance(record, Stop) and record.id:
+        record = replace(record, id=clip_id(record.id))
     if not (0 <= record.now < MAX_TIME and all(map(clip_and_check, steps))):
         raise DamagedLine("a time, an id or a count is out of range")
     return record

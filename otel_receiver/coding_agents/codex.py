@@ -65,7 +65,9 @@ class Codex:
             self._coverage.lacks(event.service, ARGUMENTS, "let `arguments` and `output` through the pipeline")
         else:
             self._coverage.has(event.service, ARGUMENTS)
-        content = self._digester.tool(arguments, output, failed=failed, scope=event.conversation(CONVERSATION))
+        content = self._digester.tool(
+            arguments, output, failed=failed, scope=event.conversation(CONVERSATION), time=event.time
+        )
         return [ToolCall(*self._place(event), tool, duration, failed, content)]
 
     def _place(self, event: RawRecord, before: float = 0.0) -> Place:

@@ -27,7 +27,7 @@ _NOT_WORDS = re.compile("call|tool|result|redacted|blob|file|uri|image|audio").s
 _REASONING_TEXT = re.compile(r'"(?:reasoning_content|thinking)": ?"').search
 _BEGINS_AS_MESSAGES = re.compile(r"""\[?\s*\{\s*["']""").match
 # Some instrumentations record an object's repr where others record JSON.
-_REPR = re.compile(r'"?(?=\w++\()(\w*(?:Response|Message|Completion|Call)\w*)\((?:\s|\\n)*\w+=').match
+_REPR = re.compile(r'"?(?=\w{1,80}+\()(\w*(?:Response|Message|Completion|Call)\w*)\((?:\s|\\n)*\w+=').match
 _TEXTS_IN_REPR = re.compile(r"""\b(?:text|content)=(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)")""").findall
 _ESCAPED_NEWLINE = re.compile(r"\\+n")
 _REPR_CHARACTERS = 8192

@@ -73,9 +73,9 @@ class Thread:
 
     def finish(self, time: float, call: Call, result: str | None, *, failed: bool = False) -> Step:
         if call.target:
-            content = self._digester.call(call.asked, result, failed=failed, scope=self.conversation)
+            content = self._digester.call(call.asked, result, failed=failed, scope=self.conversation, time=time)
             return Return(*self.place(time), call.target, failed, content, self.instance)
-        content = self._digester.tool(call.asked, result, failed=failed, scope=self.conversation)
+        content = self._digester.tool(call.asked, result, failed=failed, scope=self.conversation, time=time)
         return ToolCall(*self.place(time), call.tool, max(0.0, time - call.time), failed, content, self.instance)
 
     def settle(self) -> list[Step]:

@@ -117,3 +117,17 @@ def test_help_is_not_upset_by_a_module_of_the_users(tmp_path, command):
 def test_a_replaced_setting_names_its_successor(tmp_path, given):
     with pytest.raises(UsageError, match=r"(?i)stale.(calls|window) is no longer a setting: use stuck_score"):
         load(tmp_path, *given.get("flags", ()), env=given.get("env"), config=given.get("config"))
+
+
+@pytest.mark.parametrize(
+    "typed", ["['fetch: HTTP 403']", "['fetch:403']", "[fetch: http 403]", "{fetch: [403]}", "'fetch: 403 Forbidden'"]
+)
+def test_a_normal_error_is_read_as_people_type_it(tmp_path, typed):
+    assert load(tmp_path, config=f"normal_errors: {typed}").rules.normal_errors == ("fetch: HTTP 403",)
+
+
+def test_a_normal_error_may_be_a_tool_or_a_kind_but_not_an_unknown_kind(tmp_path):
+    rules = load(tmp_path, "--normal-errors", "mcp:git:diff,HTTP 404,grep: Forbidden,timeout").rules
+    assert rules.normal_errors == ("mcp:git:diff", "*: HTTP 404", "grep: permission denied", "timeout")
+    with pytest.raises(UsageError, match="names no error"):
+        load(tmp_path, "--normal-errors", "fetch: grumpy")

@@ -22,7 +22,7 @@ def work(story, pages):
 
 
 BETWEEN = {
-    "quiet and progress": lambda story: (story.wait(100), work(story, ["ants"])),
+    "quiet and progress": lambda story: (story.wait(100), work(story, ["ants", "bees"])),
     "steady progress": lambda story: work(story, ["ants", "bees", "cows", "dogs", "eels"]),
     "a user's turn": lambda story: story.user("Try the other job"),
     "a resume": lambda story: [story.engine.apply(Stop(story.now, "c", stopped)) for stopped in (True, False)],

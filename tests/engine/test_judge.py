@@ -369,3 +369,42 @@ def test_a_payment_under_a_fresh_key_is_the_same_payment():
     for key in names(6):
         story.tool("create_payment", {"amount": 12, "idempotency_key": key}, "ok")
     assert story.entry("redundant_work").evidence.trigger == "same_write"
+
+
+def test_a_higher_score_means_later_and_not_never():
+    story = Story(stuck_score=3)
+    for n in range(1, 41):
+        story.tool("status", "{}", "pending")
+        assert bool(story.alerts()) == (n > 30)
+
+
+def test_a_result_that_comes_again_or_late_is_no_step_back():
+    digester = Digester(b"secret")
+    moved = [digester.tool("{}", f"{n * 2}% done", time=n).moved for n in (1, 2, 3, 2, 3, 5, 4, 6, 7)]
+    assert moved == [False] + [True] * 8
+
+
+@pytest.mark.parametrize(
+    "setting", [{"normal_errors": ["fetch: HTTP 404"]}, {"allow_tools": ["fetch"]}, {"stop_score": 3}]
+)
+def test_settings_that_do_not_excuse_an_alert_leave_it_as_it_is(setting):
+    story = Story()
+    for _ in range(20):
+        story.tool("fetch", "{}", "403 Forbidden", failed=True)
+    story.engine.apply(Configure(story.now, Story(**setting).configuration))
+    assert story.summary().conversations[0].severity == "CRITICAL"
+
+
+def test_either_class_under_prevent_stops_a_stuck_agent():
+    story = Story(prevent=["redundant_work"])
+    for _ in range(16):
+        story.tool("fetch", "{}", "Error: permission denied")
+    assert story.verdict().failure_class == "cascade_failure"
+
+
+def test_a_refusal_counts_although_its_shell_succeeds_at_other_things():
+    story = Story()
+    for name in names(12):
+        story.tool("shell", f"curl {name}", "HTTP 403", failed=True)
+        story.tool("shell", f"cat notes/{name}", f"all of {name}")
+    assert story.entry("cascade_failure").summary == "agent got the same error 12 times from shell: HTTP 403"

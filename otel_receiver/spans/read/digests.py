@@ -29,7 +29,7 @@ class Digests:
         self._keyed = Keyed(secret)
 
     def of_tool(
-        self, reading: Reading, target: Target | None, trace: str, *, may_hold_agent: bool
+        self, reading: Reading, target: Target | None, trace: str, end: float, *, may_hold_agent: bool
     ) -> tuple[Content | None, Content | None]:
         """Its content as a tool call, and as a call to an agent."""
         arguments, result, failed = reading.arguments, reading.result, reading.failed
@@ -37,9 +37,9 @@ class Digests:
             return None, None
         asked, scope = self._digester.asked(without_call_id(arguments)), reading.conversation or trace
         if target is not None and (target.call or target.explicit):
-            return None, self._digester.call(asked, result, failed=failed, scope=scope)
-        as_call = self._digester.call(asked, result, failed=failed, scope=scope) if may_hold_agent else None
-        return self._digester.tool(asked, result, failed=failed, scope=scope), as_call
+            return None, self._digester.call(asked, result, failed=failed, scope=scope, time=end)
+        as_call = self._digester.call(asked, result, failed=failed, scope=scope, time=end) if may_hold_agent else None
+        return self._digester.tool(asked, result, failed=failed, scope=scope, time=end), as_call
 
     def said(self, reading: Reading, notes: TraceNotes) -> bytes | None:
         """The answer of a span around a model call matters only where that call lacks its own."""
@@ -67,7 +67,7 @@ class Digests:
         if prompt and (may_be_first or may_be_called):
             prompt = parsed(prompt)
             text = user_text(prompt)
-        if may_imply and (implied := self._implied_calls(prompt, span.conversation or span.trace)):
+        if may_imply and (implied := self._implied_calls(prompt, span)):
             span = replace(span, implied=implied)
         if may_be_first and prompt and (text or from_model):
             span = replace(span, prompt=self._prompt_of(text))
@@ -88,10 +88,12 @@ class Digests:
         shape = self._keyed.digest(text.encode(errors="replace").translate(None, _DIGITS))
         return Prompt(self._digester.prompt(text), shape, phrases.sample(text, self._keyed))
 
-    def _implied_calls(self, prompt: Plain, scope: str) -> tuple[ImpliedCall, ...]:
+    def _implied_calls(self, prompt: Plain, span: SpanRecord) -> tuple[ImpliedCall, ...]:
         return tuple(
             ImpliedCall(
-                self._digester.prompt(f"{call} {tool}"), tool, self._digester.tool(arguments, result, scope=scope)
+                self._digester.prompt(f"{call} {tool}"),
+                tool,
+                self._digester.tool(arguments, result, scope=span.conversation or span.trace, time=span.start),
             )
             for call, tool, arguments, result in answered_calls(prompt)
         )

@@ -121,7 +121,7 @@ class SpanReader:
         if role == TOOL:
             tool, complete = reading.tool, reading.arguments is not None
             content, call_content = self._digests.of_tool(
-                reading, target, trace, may_hold_agent=notes.last_turn_start >= start
+                reading, target, trace, end, may_hold_agent=notes.last_turn_start >= start
             )
         else:
             complete = reading.input_tokens != UNKNOWN
