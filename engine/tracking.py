@@ -33,7 +33,8 @@ def agent_answer(step: Delegation | Return, conversation: Conversation, rules: R
 def model_call(step: ModelCall, conversation: Conversation, rules: Rules) -> Judgement | None:
     judgement = conversation.work.judge.judge_model_call(step, conversation.account.weight, rules)
     if judgement and judgement.progress:
-        _progress(step.time, conversation)
+        # What looks like a batch may be nested agents unwinding, whose calls are still to be reported.
+        _progress(step.time if judgement.call.callee else 0.0, conversation)
     return judgement
 
 

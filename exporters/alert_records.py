@@ -102,7 +102,7 @@ def _alert_line(change: Change, state: AlertState) -> str:
         what = finding.summary()
     if state.wasted_usd:
         what += f", {dollars(state.wasted_usd)} since the last progress"
-    what = "; ".join((what, *(each for each in finding.evidence if each not in what)))
+    what = "; ".join((what, *finding.evidence))
     return f"{'⚠ WARNING' if alert.level == WARNING else '🚨 CRITICAL'} {pattern}: {what}"
 
 

@@ -1,5 +1,7 @@
 """Edge counts that progress, new words, a fan-out or an allowance explains give a notice, up to a higher ceiling."""
 
+from msgspec.structs import replace
+
 from engine.detectors.cycle import CYCLE
 from engine.findings import NOTICE, WARNING, Finding, Trigger
 from engine.rules import Rules
@@ -30,6 +32,9 @@ TALK = Trigger(
     advice="Check that the exchange is converging. Give it a limit of rounds, or allow the loop by name.",
     thresholds=("critical_threshold",),
 )
+TALK_UNSEEN = replace(
+    TALK, summary="{ring} has gone round {count} times with long replies", thresholds=("warning_threshold",)
+)
 
 LAPS_PER_PROGRESS = 3
 
@@ -58,7 +63,9 @@ def _soften(finding: Finding, conversation: Conversation, rules: Rules) -> Findi
     judge = conversation.work.judge
     if finding.severity == NOTICE or rules.prevent_max_rotations:
         return finding
-    if judge.exchange.is_fresh:
+    if judge.exchange.is_fresh and judge.exchange.by_size and finding.tangle:
+        _warn(finding, TALK_UNSEEN, rules.warning_threshold)
+    elif judge.exchange.is_fresh:
         finding.severity = NOTICE
         if finding.tangle and finding.count >= rules.critical_threshold:
             _warn(finding, TALK, rules.critical_threshold)

@@ -83,7 +83,7 @@ def _by_score(judgement: Judgement, conversation: Conversation, rules: Rules) ->
         min(count, MIDDLE),
         critical_at,
         tools=tools,
-        evidence=evidence,
+        evidence=evidence[1:],
         score=round(instance.score, 2),
         problem=judgement.call.problem,
     )

@@ -33,14 +33,18 @@ class ToolChain(Detector):
     def on_tool_call(self, step: ToolCall, conversation: Conversation, rules: Rules) -> Finding | None:
         in_a_row = unproven = 0
         judge = conversation.work.judge
-        if not (step.content or judge.has_tokens or judge.has_just_rested() or is_listed(step.tool, rules.allow_tools)):
+        if not (step.content or judge.has_just_rested() or is_listed(step.tool, rules.allow_tools)):
             same, stretch = conversation.turn.state(SameTool), conversation.stretch.state(UnprovenCalls)
             same.tool, same.calls = step.tool, same.calls + 1 if step.tool == same.tool else 1
             stretch.calls += 1
-            in_a_row, unproven = same.calls, stretch.calls
+            if judge.can_go_by_tokens():
+                # Counts take over if calls begin to arrive out of order, but must not alert on the spot.
+                same.calls = min(same.calls, rules.same_tool_limit // 2)
+            else:
+                in_a_row, unproven = same.calls, stretch.calls
         else:
             conversation.turn.states.pop(SameTool, None)
-            if UnprovenCalls in conversation.stretch.states:
+            if UnprovenCalls in conversation.stretch.states and not judge.can_go_by_tokens():
                 unproven = conversation.stretch.state(UnprovenCalls).calls
         if not rules.tool_chain_enabled:
             return None

@@ -34,5 +34,5 @@ def compare_answer(
     if content.result and memory.count(exchange) > PANEL_SIZE:
         call.earlier = call.earlier or with_anyone
     # A new answer to an old task may be news or a rewording. Only asking twice in a row is held against the caller.
-    call.is_unproven = call.asked_before > 0 and inside is None and not (call.earlier or call.failed)
-    call.is_neutral = call.is_unproven and call.asked_before != instance.judged_at
+    if call.asked_before and inside is None and not (call.earlier or call.failed or call.is_unproven):
+        call.is_unproven, call.is_neutral = True, call.asked_before != instance.judged_at

@@ -60,7 +60,7 @@ class Comparison(Struct, gc=False):
     is_paced: bool = False
     """It came after a break, though too short or too dear a one to be a wait."""
     is_unproven: bool = False
-    """An agent gave a new answer to an old task, and nothing shows whether there is more to it than new words."""
+    """An agent gave a new answer to an old task, or passed a new one back. That has no sign, but is no work."""
     is_work: bool = False
     """It brought something new."""
     is_neutral: bool = False

@@ -17,6 +17,7 @@ from engine.steps import Delegation, ModelCall, Return, ToolCall
 
 REMEMBERED_INSTANCES = 256
 LATELY_CALLS = 48
+DISORDER = 8
 
 Call = ToolCall | Delegation | Return
 
@@ -43,6 +44,8 @@ class Judge(Struct, gc=False):
     worked_at: int = 0
     """The latest call that was new work, by any instance."""
     has_tokens: bool = False
+    disorder: int = 0
+    """It rises with each model call that comes after a later one of its agent, and falls with each other one."""
     forgotten: int = 0
     """Instances that made room for others, and that the ledger has not been told of."""
 
@@ -53,9 +56,10 @@ class Judge(Struct, gc=False):
         call, reply, team = Comparison(callee, kind, step.failed), instance.reply, self.team
         self._begin(instance, ended, weight, rules)
         if content and (content.arguments or content.result):
-            by_content.compare(
-                call, content, team.take_share_seen(callee) if team and kind == tools.AGENT else None, instance
-            )
+            inside = None
+            if team and kind == tools.AGENT:
+                inside, call.is_unproven = team.take_share_seen(callee), team.is_bounced(step.agent, callee, content)
+            by_content.compare(call, content, inside, instance)
             if team:
                 team.add(step.agent, call, content, self.calls)
         else:
@@ -80,6 +84,10 @@ class Judge(Struct, gc=False):
         if reply is None or not reply.absorbs(step):
             reply = instance.reply = Reply.of(step, before)
             self.has_tokens |= reply.prompt > 0
+            if before and (self.disorder or step.time < before.time):
+                self.disorder = (
+                    min(self.disorder + DISORDER, 4 * DISORDER) if step.time < before.time else self.disorder - 1
+                )
             if before and (before.unread or before.is_open):
                 if not before.unread:
                     self._begin(instance, step.time, weight, rules)
@@ -94,6 +102,7 @@ class Judge(Struct, gc=False):
         is_call = isinstance(step, Return) or step.call
         if is_call:
             self.team = self.team or Team()
+            self.team.add_call(step.agent, step.target)
             caller = self.instances.get((step.agent, step.instance)) or self._add_instance(step)
             started = -1 if isinstance(step, Return) else step.running
             caller.has_subagents, caller.running_subagents = True, max(caller.running_subagents + started, 0)
@@ -102,6 +111,10 @@ class Judge(Struct, gc=False):
                 instance.took_over = True
                 if instance.reply:
                     instance.reply.is_open = False
+
+    def can_go_by_tokens(self) -> bool:
+        """The growth of a prompt says nothing where calls keep arriving out of order."""
+        return self.has_tokens and self.disorder <= DISORDER
 
     def has_just_rested(self) -> bool:
         return 0 < self.pauses.rested_at == self.calls - 1
@@ -138,6 +151,9 @@ class Judge(Struct, gc=False):
             call = by_size.compare_tokens(reply, following, instance.memory, rules)
         else:
             return None
+        if call.is_work and (self.disorder > DISORDER or (not reply.unread and len(self.instances) > 1)):
+            # Among several agents, what lay between may also be a handoff that is reported later.
+            call.is_work, call.is_neutral = False, True
         call.earlier = instance.judged_at
         return self._conclude(call, instance, rules)
 

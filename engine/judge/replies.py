@@ -16,6 +16,7 @@ class Reply(Struct, gc=False):
     """In tokens, as is the output. Zero if not known."""
     output: int = 0
     announced: tuple[str, ...] = ()
+    time: float = 0.0
     grown: int = 0
     """For how many calls in a row the prompt has grown."""
     alone: int = 0
@@ -32,7 +33,7 @@ class Reply(Struct, gc=False):
     @classmethod
     def of(cls, step: ModelCall, before: "Reply | None") -> "Reply":
         # A total of several calls has no one prompt to be compared.
-        reply = cls(step.input_tokens if step.calls == 1 else 0, step.output_tokens, step.announced)
+        reply = cls(step.input_tokens if step.calls == 1 else 0, step.output_tokens, step.announced, step.time)
         if before:
             reply.grown = before.grown + 1 if reply.prompt > before.prompt else 0
             reply.alone = before.alone + 1 if before.is_open and not (before.unread or before.announced) else 0

@@ -21,6 +21,8 @@ class Exchange(Struct, gc=False):
     """It rises by two with each long reply that is new, and falls by one with any other."""
     speaker: str = ""
     """Who gave the last of those."""
+    by_size: bool = False
+    """Its words were not captured, so it was new only in its length."""
 
     @property
     def is_fresh(self) -> bool:
@@ -32,6 +34,7 @@ class Exchange(Struct, gc=False):
         else:
             is_new = reply.phrases >= FRESH_PHRASES and reply.words_seen < 0.5
         self.freshness = min(self.freshness + 2, MOST_FRESH) if is_new else max(self.freshness - 1, 0)
+        self.by_size = reply.phrases == NOT_CAPTURED if is_new else self.by_size
         self.speaker = agent if is_new else self.speaker if self.freshness else ""
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from engine.bounded_map import make_room
 from engine.content import digest_name
 from engine.judge.comparison import MUCH_THE_SAME, Comparison
-from engine.judge.memory import OUTCOME, Memory
+from engine.judge.memory import EXCHANGE, OUTCOME, VARIETY, Memory
 from engine.steps import SUBSTANTIAL_BYTES, Content
 
 REMEMBERED_AGENTS = 256
@@ -30,6 +30,14 @@ class Team(Struct, gc=False):
         make_room(self.tallies, REMEMBERED_AGENTS)
         self.tallies[agent] = calls + 1, old + (is_old > 0 or not call.is_work)
 
+    def add_call(self, caller: str, callee: str) -> None:
+        self.memory.last_seen(_edge(caller, callee))
+
+    def is_bounced(self, caller: str, callee: str, content: Content) -> bool:
+        """Two agents that call each other, and get one answer to every task, pass the work back and forth."""
+        same_answer = self.memory.last_seen(digest_name(callee) ^ content.result << VARIETY) > 0
+        return same_answer and _edge(callee, caller) in self.memory.seen
+
     def take_share_seen(self, agent: str) -> float | None:
         """Of the work behind its answer. None if it made no calls."""
         calls, old = self.tallies.pop(agent, (0, 0))
@@ -37,3 +45,7 @@ class Team(Struct, gc=False):
 
     def estimate_size(self) -> int:
         return self.memory.estimate_size() + 250 * len(self.tallies)
+
+
+def _edge(caller: str, callee: str) -> int:
+    return digest_name(caller) ^ digest_name(callee) << EXCHANGE

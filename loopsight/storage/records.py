@@ -160,6 +160,7 @@ class Reply(Record):
     prompt: int = 0
     output: int = 0
     announced: tuple[str, ...] = ()
+    time: float = 0.0
     grown: int = 0
     alone: int = 0
     phrases: int = -1
@@ -214,6 +215,7 @@ class Pauses(Record):
 class Exchange(Record):
     freshness: int = 0
     speaker: str = ""
+    by_size: bool = False
 
 
 class Judge(Record):
@@ -224,6 +226,7 @@ class Judge(Record):
     calls: int = 0
     worked_at: int = 0
     has_tokens: bool = False
+    disorder: int = 0
     forgotten: int = 0
 
 

@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
+from engine.inputs import Finish
 from engine.steps import Delegation, Return, ToolCall, UserTurn, known_at
 from tests.spans.driver import NAMES, Driver, capture, end_of
+from tests.story import Story
 
 
 def assert_true(driver, truth):
@@ -93,3 +95,21 @@ def test_identical_calls_get_identical_digests_or_the_lack_is_reported(name):
     if name not in WITHOUT_ARGUMENTS:
         assert all(content.arguments and content.result for content in contents)
         assert len({(content.arguments, content.result_shape) for content in contents}) == 1
+
+
+@pytest.mark.parametrize("late", [0, 1.2])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_capture_gets_its_verdict_in_order_or_not(name, late):
+    (requests, truth), chance, driver = capture(name), random.Random(name), Driver()
+    for one in sorted(requests, key=lambda one: end_of(one) + chance.uniform(0, late)):
+        driver.post(one)
+    story = Story()
+    story.now = max(map(known_at, driver.flush().steps))
+    story.engine.apply(Finish(story.now, driver.steps))
+    classes = set(story.alerts())
+    right = {
+        "clean": not classes,
+        "cyclic_delegation": "cyclic_delegation" in classes,
+        "tool_loop": bool(classes) and "cyclic_delegation" not in classes,
+    }
+    assert "verdict" in truth.get("unchecked", {}) or right[truth["expect"]], classes
