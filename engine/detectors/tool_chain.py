@@ -33,19 +33,21 @@ class ToolChain(Detector):
     def on_tool_call(self, step: ToolCall, conversation: Conversation, rules: Rules) -> Finding | None:
         in_a_row = unproven = 0
         judge = conversation.work.judge
-        if not (step.content or judge.has_just_rested() or is_listed(step.tool, rules.allow_tools)):
-            same, stretch = conversation.turn.state(SameTool), conversation.stretch.state(UnprovenCalls)
+        is_allowed = rules.allow_tools and is_listed(step.tool, rules.allow_tools)
+        if step.content or is_allowed or judge.has_just_rested():
+            conversation.turn.states.pop(SameTool, None)
+            if UnprovenCalls in conversation.stretch.states:
+                unproven = conversation.stretch.state(UnprovenCalls).calls
+        else:
+            same = conversation.turn.state(SameTool)
             same.tool, same.calls = step.tool, same.calls + 1 if step.tool == same.tool else 1
-            stretch.calls += 1
             if judge.can_go_by_tokens():
                 # Counts take over if calls begin to arrive out of order, but must not alert on the spot.
                 same.calls = min(same.calls, rules.same_tool_limit // 2)
             else:
+                stretch = conversation.stretch.state(UnprovenCalls)
+                stretch.calls += 1
                 in_a_row, unproven = same.calls, stretch.calls
-        else:
-            conversation.turn.states.pop(SameTool, None)
-            if UnprovenCalls in conversation.stretch.states and not judge.can_go_by_tokens():
-                unproven = conversation.stretch.state(UnprovenCalls).calls
         if not rules.tool_chain_enabled:
             return None
         if in_a_row >= rules.same_tool_limit:

@@ -44,7 +44,7 @@ def count_unread_error(call: Comparison, instance: Instance) -> None:
     if call.failed:
         tool = digest_name(call.callee) << PROBLEM
         call.errors = memory.count(tool, afresh=memory.seen.get(tool, 0) < instance.worked_at)
-    elif memory.times:
+    else:
         memory.times.pop(digest_name(call.callee) << PROBLEM, None)
 
 

@@ -63,7 +63,8 @@ class Judge(Struct, gc=False):
             if team:
                 team.add(step.agent, call, content, self.calls)
         else:
-            count_unread_error(call, instance)
+            if step.failed or instance.memory.times:
+                count_unread_error(call, instance)
             if not (content and content.result_size):
                 is_error = step.failed and not tools.is_normal(call, rules.normal_errors)
                 if reply:
