@@ -39,8 +39,9 @@ class Comparison(Struct, gc=False):
     result_seen: float = 0.0
     """The share of a substantial result that was seen before. Zero for a receipt."""
     is_receipt: bool = False
+    """Its tool gives much the same answer to any call."""
     task_seen: float = 0.0
-    """The same for what another agent was asked."""
+    """The share of what another agent was asked that was seen before."""
     words_seen: float = 0.0
     """The same for what the model said as it made the call."""
     phrases: int = 0

@@ -22,6 +22,7 @@ from engine.judge.waiting import Pauses
 from engine.spend import Meter, Usage
 from engine.state import account, conversation, ledger
 from engine.state.scope import DetectorState
+from engine.steps import clip_id
 from exporters.summary import summarize
 from loopsight.storage import checkpoint, records
 from loopsight.storage.detector_records import DETECTOR_RECORDS
@@ -93,3 +94,14 @@ def test_what_only_another_version_knows_is_passed_over(tmp_path):
     after = outcome(folder)[1]
     assert "unheard_of_one" in {alert["failure_class"] for alert in after["alerts"]}
     assert after["steps"] == before["steps"]
+
+
+@pytest.mark.parametrize("with_checkpoint", [True, False])
+def test_a_stop_on_an_id_that_is_now_cut_as_a_url_still_holds(tmp_path, with_checkpoint):
+    folder = shutil.copytree(DATA / "stored-states-1", tmp_path / "run")
+    for path in (folder / checkpoint.NAME, folder / "timeline.jsonl"):
+        path.write_bytes(path.read_bytes().replace(b"by-hand", b"b/x?q=1"))
+    if not with_checkpoint:
+        (folder / checkpoint.NAME).unlink()
+    assert clip_id("b/x?q=1") != "b/x?q=1"
+    assert outcome(folder)[0].engine.views.verdict(clip_id("b/x?q=1"))
