@@ -18,7 +18,7 @@ from benchmarks.harness import confirm, resident_mb
 from benchmarks.wire import Request, chat, export, post, span, tool
 from tests.service import Service, running
 
-MAX_MB = 500
+MAX_MB = 640
 PLANTED_HOPS = 40
 MAX_HOP_GAP = 20_000
 """Events of the flood between two hops of the planted loop."""

@@ -104,7 +104,7 @@ def _longest_wait(port: int) -> Iterator[list[float]]:
 
 
 def hold_ups(bodies: list[bytes], conversations: int) -> Iterator[Row]:
-    with running("serve") as service:
+    with running("serve", "--conversation-memory-mb=256") as service:
         post_all(service.http_port, "/v1/traces", bodies, PROTOBUF)
         time.sleep(3)
         for name, view in VIEWS.items():

@@ -24,7 +24,7 @@ from engine.views import Views
 __all__ = ["Engine", "OnFault"]
 
 RESIZE_EVERY = 64
-FIRST_RESIZES = frozenset((3, 10, 24, 44))
+FIRST_RESIZES = frozenset((2, 5, 12, 24, 44))
 WORK_PER_TICK = 2000
 
 

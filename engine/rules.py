@@ -111,7 +111,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Memory"""
 
-    conversation_memory_mb: Annotated[Count, about("Megabytes for open conversations, by estimate")] = 128
+    conversation_memory_mb: Annotated[Count, about("Megabytes for open conversations, by estimate")] = 80
     max_incidents: Annotated[Count, about("Incidents kept for the report")] = 10_000
     max_edges: Annotated[Count, about("Edges kept per conversation, and in the totals")] = 50_000
     max_names: Annotated[Count, about("Tools, and combinations of service, agent and model, kept in the totals")] = (

@@ -13,7 +13,7 @@ from engine.state.account import Account
 from engine.state.graph import Graph
 from engine.state.scope import Scope
 
-BASE_BYTES: Final = 3600
+BASE_BYTES: Final = 5600
 
 
 class Stretch(Scope, gc=False):
