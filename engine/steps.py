@@ -140,6 +140,10 @@ class ModelCall(BaseStep, tag="model"):
     instance: str = ""
     duration: float = 0.0
     """Zero if not known."""
+    provider: str = ""
+    """Who served the call, as the input names it. Empty if it does not."""
+    cache_write_1h_tokens: int = 0
+    """Those of `cache_write_tokens` that are kept for an hour, which costs more."""
 
 
 class ToolCall(BaseStep, tag="tool"):

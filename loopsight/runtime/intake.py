@@ -20,7 +20,7 @@ from otel_receiver.spans import AttributeNames
 from otel_receiver.watch_memory import WatchMemory
 
 if TYPE_CHECKING:
-    from otel_receiver.files.watch import Watcher
+    from otel_receiver.sessions.watch import Watcher
 
 
 class Intake:
@@ -44,7 +44,7 @@ class Intake:
         """Before anything is submitted."""
         memory = self._replay(clock)
         if watched_folders:
-            from otel_receiver.files.watch import Watcher
+            from otel_receiver.sessions.watch import Watcher
 
             self._watcher = Watcher(watched_folders, self.receiver.coverage, memory, self.receiver.secret)
 

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from engine.content import Digester
 from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
-from otel_receiver.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
 from otel_receiver.coverage import ARGUMENTS, Coverage
 from otel_receiver.dialects.conventions import WITHHELD
 from otel_receiver.observations.model import ClaudeRecord, ToolFailure
 from otel_receiver.observations.raw_record import RawRecord, digest_of
+from otel_receiver.programs.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
 from otel_receiver.scalars import amount_of, name_of
 
 PREFIX = "claude_code."

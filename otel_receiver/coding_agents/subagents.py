@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
 from engine.steps import Delegation, ModelCall, Return, Step, ToolCall
-from otel_receiver.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
 from otel_receiver.counts import Counts
 from otel_receiver.observations.model import ClaudeRecord
+from otel_receiver.programs.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
 
 MAX_SUBAGENTS = 20_000
 _WITH_INSTANCE = (ModelCall, ToolCall, Delegation)

@@ -4,6 +4,7 @@ Another format builds its batch from plain values:
 `[Group(service, scope, [JsonSpan(trace_id=..., attributes=key_values({...}), ...).as_span()])]`.
 """
 
+from otel_receiver.decode.any_json import Fields, fields_of, parse
 from otel_receiver.decode.model import Batch, DecodeError, Encoding, Group, Plain
 from otel_receiver.decode.otlp_json import JsonSpan, TracesRequest, decode_json, key_values
 from otel_receiver.decode.otlp_protobuf import TRACES, Request, as_spans
@@ -13,6 +14,7 @@ __all__ = [
     "Batch",
     "DecodeError",
     "Encoding",
+    "Fields",
     "Group",
     "JsonSpan",
     "Plain",
@@ -21,7 +23,9 @@ __all__ = [
     "batch_of",
     "decode_json",
     "decode_traces",
+    "fields_of",
     "key_values",
+    "parse",
     "plain",
     "service_of",
 ]

@@ -1,7 +1,6 @@
-"""Reads recorded telemetry, and follows transcripts as they grow."""
+"""Reads recorded telemetry."""
 
 from otel_receiver.files.read import read_files
 from otel_receiver.files.records import InputError
-from otel_receiver.files.watch import Watcher
 
-__all__ = ["InputError", "Watcher", "read_files"]
+__all__ = ["InputError", "read_files"]

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from otel_receiver.decode import Batch, DecodeError, Group, JsonSpan, Plain
+from otel_receiver.decode import Batch, DecodeError, Group, JsonSpan, Plain, parse
 from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Link, SpanEvent, Status
 from otel_receiver.decode.values import UNKNOWN_SERVICE
-from otel_receiver.files.records import Record, parse, parts
+from otel_receiver.files.records import Record, parts
 from otel_receiver.scalars import name_of
 
 _ERROR = 2

@@ -4,25 +4,22 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from heapq import heappop, heappush, heapreplace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from engine.steps import Step
-from otel_receiver.decode import DecodeError
+from otel_receiver.decode import DecodeError, fields_of
 from otel_receiver.files import jaeger
-from otel_receiver.files.formats import Format, Transcripts, fields_of, format_of, source_of, transcript_readers
+from otel_receiver.files.formats import Format, format_of
 from otel_receiver.files.records import InputError, Record, Unreadable, line_of, records
-from otel_receiver.files.threads import Source
 from otel_receiver.receiver import Receiver, Signal
+from otel_receiver.sessions.merge import Entry, Merge
+from otel_receiver.sessions.programs import Transcripts
 
 MAX_UNKNOWN_RECORDS = 1000
 """A file is given up when this many records in a row are of no known format."""
-MAX_OPEN_TRANSCRIPTS = 128
-STEPS_PER_BATCH = 512
 
 _SIGNALS: dict[str, Signal] = {"resourceSpans": "traces", "resourceLogs": "logs", "resourceMetrics": "metrics"}
 _KNOWN = "OTLP/JSON, Jaeger's JSON, a Claude Code or OpenClaw transcript, or a loopsight timeline"
@@ -63,7 +60,7 @@ def read_files(
     for path, files in inputs:
         if files and not sum(map(reader.read, files)):
             raise InputError(f"{path}: no file in this folder is {_KNOWN}")
-    reader.merge_transcripts()
+    reader.merge.run()
     receiver.flush()
 
 
@@ -97,9 +94,6 @@ def _walk(top: Path, on_skip: Callable[[str], None]) -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(folder, name) for name in names if not name.startswith(".")))
 
 
-_Entry = tuple[float, Any, Transcripts, Source]
-
-
 class _Reader:
     def __init__(
         self,
@@ -114,8 +108,7 @@ class _Reader:
         self._on_skip = on_skip
         self._on_progress = on_progress
         self._done, self._total = 0, total
-        self._transcripts = transcript_readers(receiver.transcript_counts, receiver.secret)
-        self._put_off: list[tuple[float, int, Iterator[_Entry]]] = []
+        self.merge = Merge(receiver, on_skip)
 
     def read(self, file: _File) -> bool:
         """False for an unrelated file in a folder."""
@@ -124,7 +117,7 @@ class _Reader:
             kind, rest = self._detect(file, self._on_skip)
             if kind is Format.JAEGER:
                 rest = jaeger.traces_of(rest)
-            if kind not in self._transcripts:
+            if isinstance(kind, Format):
                 for _ in self._each(file, rest, lambda text: self._read_record(kind, text), self._on_skip):
                     pass
                 return True
@@ -139,36 +132,10 @@ class _Reader:
             return False
         if file.size:
             self._done = done
-            self._put_off.append((first[0] if first else 0.0, len(self._put_off), self._reopened(file)))
+            self.merge.put_off(first[0] if first else 0.0, self._reopened(file, kind))
         elif first:
-            self._put_off.append((first[0], len(self._put_off), chain([first], entries)))
+            self.merge.put_off(first[0], chain([first], entries))
         return True
-
-    def merge_transcripts(self) -> None:
-        unopened = sorted(self._put_off, key=lambda put_off: put_off[:2], reverse=True)
-        heads: list[tuple[float, int, _Entry, Iterator[_Entry]]] = []
-        steps: list[Step] = []
-        while heads or unopened:
-            if unopened and (not heads or (unopened[-1][0] <= heads[0][0] and len(heads) < MAX_OPEN_TRANSCRIPTS)):
-                _, order, entries = unopened.pop()
-                if first := next(entries, None):
-                    heappush(heads, (first[0], order, first, entries))
-                continue
-            _, order, (time, entry, reader, source), entries = heads[0]
-            try:
-                steps += reader.steps(time, entry, source)
-            except RecursionError:
-                self._on_skip(f"session {source.conversation}: an entry is nested too deeply")
-            if following := next(entries, None):
-                heapreplace(heads, (following[0], order, following, entries))
-            else:
-                heappop(heads)
-            if len(steps) >= STEPS_PER_BATCH:
-                self._receiver.add_steps(steps)
-                steps = []
-        for reader in self._transcripts.values():
-            steps += reader.threads.settle()
-        self._receiver.add_steps(steps)
 
     def _progress(self, size: int) -> None:
         self._done += size
@@ -182,7 +149,9 @@ class _Reader:
         with opened as source:
             yield from records(source, self._progress)
 
-    def _detect(self, file: _File, on_skip: Callable[[str], None]) -> tuple[Format, Iterator[Record]]:
+    def _detect(
+        self, file: _File, on_skip: Callable[[str], None]
+    ) -> tuple[Format | type[Transcripts], Iterator[Record]]:
         """The format, and the records from the first one that shows it."""
         rest = self._records(file)
         faults: list[tuple[int, str]] = []
@@ -199,7 +168,7 @@ class _Reader:
                         unknown.append(record[0])
                 if kind:
                     # Transcripts open with entries of their own housekeeping.
-                    if kind not in self._transcripts:
+                    if isinstance(kind, Format):
                         faults += [(line, f"not {kind.value}") for line in unknown]
                     for line, reason in sorted(faults):
                         on_skip(f"{file.name}:{line}: {reason}")
@@ -238,15 +207,16 @@ class _Reader:
             raise _NothingReadable(f"nothing could be read: {first_fault}")
 
     def _entries(
-        self, file: _File, kind: Format, rest: Iterator[Record], on_skip: Callable[[str], None]
-    ) -> Iterator[_Entry]:
-        reader, source = self._transcripts[kind], source_of(file.path.absolute())
+        self, file: _File, program: type[Transcripts], rest: Iterator[Record], on_skip: Callable[[str], None]
+    ) -> Iterator[Entry]:
+        reader = self.merge.readers[program]
+        source = reader.source_of(file.path.absolute())
         self._receiver.coverage.saw(reader.service, reader.dialect)
         for time, entry in self._each(file, rest, lambda text: reader.parse(text, source), on_skip):
             yield time, entry, reader, source
 
-    def _reopened(self, file: _File) -> Iterator[_Entry]:
-        yield from self._entries(file, *self._detect(file, lambda _: None), self._on_skip)
+    def _reopened(self, file: _File, program: type[Transcripts]) -> Iterator[Entry]:
+        yield from self._entries(file, program, self._detect(file, lambda _: None)[1], self._on_skip)
 
     def _read_record(self, kind: Format, text: bytes) -> None:
         if kind is Format.TIMELINE:

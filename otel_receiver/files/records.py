@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from json import detect_encoding
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from msgspec import Raw
 
-from otel_receiver.decode import DecodeError, decode_json
+from otel_receiver.decode import DecodeError, parse
 from otel_receiver.files import download
 
 MAX_RECORD_LENGTH = 512 << 20
 BLOCK_BYTES = 256 << 10
 
-T = TypeVar("T")
 Record = tuple[int, bytes]
 """The number of a value's first line, and its text."""
 
@@ -35,14 +34,6 @@ class Unreadable(Exception):
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
         self.line = line
-
-
-def parse(text: bytes, shape: type[T]) -> T:
-    """`decode_json`, for JSON that need not be OTLP."""
-    try:
-        return decode_json(text, shape)
-    except DecodeError as error:
-        raise DecodeError(str(error).replace("OTLP/JSON", "JSON")) from None
 
 
 def line_of(error: Exception, record: Record) -> int:

@@ -32,8 +32,9 @@ from loopsight.runtime.pipeline import Pipeline
 from loopsight.runtime.prices import Pricer
 from loopsight.storage.snapshot import Snapshot
 from otel_receiver.decode import DecodeError
-from otel_receiver.files import InputError, Watcher, read_files
+from otel_receiver.files import InputError, read_files
 from otel_receiver.receiver import Receiver
+from otel_receiver.sessions.watch import Watcher
 from otel_receiver.spans import AttributeNames
 from otel_receiver.stored_steps import decode_steps
 from otel_receiver.watch_memory import WatchMemory

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from otel_receiver.decode import DecodeError
-from otel_receiver.files import InputError, Watcher
+from otel_receiver.files import InputError
+from otel_receiver.sessions.watch import Watcher
 from otel_receiver.stored_steps import decode_steps
 from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import (

@@ -140,7 +140,7 @@ def test_calls_whose_results_were_not_recorded_still_count(read):
 
 
 def test_more_transcripts_than_may_be_open_at_once(read, monkeypatch):
-    monkeypatch.setattr("otel_receiver.files.read.MAX_OPEN_TRANSCRIPTS", 2)
+    monkeypatch.setattr("otel_receiver.sessions.merge.MAX_OPEN_TRANSCRIPTS", 2)
     sink = read({f"{number}.jsonl": claw_lap(1) + claw_lap(9) for number in range(5)})
     assert len(sink.of(ToolCall)) == 10
     assert sink.progress[-1][0] == sink.progress[-1][1]

@@ -5,7 +5,8 @@ import msgspec
 from engine.steps import ToolCall
 from otel_receiver.coverage import Coverage
 from otel_receiver.entries import Positions
-from otel_receiver.files import Watcher, watch
+from otel_receiver.sessions import watch
+from otel_receiver.sessions.watch import Watcher
 from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
 from tests.secret import SECRET

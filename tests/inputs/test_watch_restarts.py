@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_receiver.files import watch
+from otel_receiver.sessions import watch
 from tests.inputs.builders import claude_lap, claude_reply, claude_result, claw_lap, jsonl, tool_use
 from tests.inputs.restarts import ENDINGS, Restartable
 

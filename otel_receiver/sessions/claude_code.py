@@ -1,5 +1,7 @@
 """Claude Code's transcripts. Each block of a reply has a line of its own, which repeats the reply's usage."""
 
+from collections.abc import Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 from msgspec import Struct
@@ -8,7 +10,9 @@ from engine.bounded_map import BoundedMap
 from engine.content import Digester
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
-from otel_receiver.claude_code import (
+from otel_receiver.counts import Counts
+from otel_receiver.decode import Fields, parse
+from otel_receiver.programs.claude_code import (
     AGENT_TOOLS,
     INTERRUPTED,
     MAIN_AGENT,
@@ -17,9 +21,17 @@ from otel_receiver.claude_code import (
     is_typed,
     subagent_of,
 )
-from otel_receiver.counts import Counts
-from otel_receiver.files.records import parse
-from otel_receiver.files.threads import MAX_THREADS, Source, Thread, Threads, Tokens, entry_time, stable_digest, text_of
+from otel_receiver.sessions.threads import (
+    MAX_THREADS,
+    Source,
+    Thread,
+    Threads,
+    Tokens,
+    entry_time,
+    stable_digest,
+    stem_of,
+    text_of,
+)
 
 SERVICE = "claude-code"
 MAX_REPLIES = 50_000
@@ -88,6 +100,7 @@ class _Entry(Struct, rename="camel", gc=False):
 
 
 class ClaudeCodeTranscripts:
+    title = "Claude Code"
     dialect = "claude-code-transcript"
     service = SERVICE
 
@@ -97,6 +110,17 @@ class ClaudeCodeTranscripts:
         self._usage: BoundedMap[int, tuple[int, ...]] = BoundedMap(MAX_REPLIES, counts.count_eviction)
         self._seen = SeenIds(2 * MAX_REPLIES, counts.count_eviction)
         self._task_targets: BoundedMap[int, str] = BoundedMap(MAX_THREADS, counts.count_eviction)
+
+    @staticmethod
+    def folders(home: Path, environ: Mapping[str, str]) -> list[Path]:
+        return [Path(environ.get("CLAUDE_CONFIG_DIR") or home / ".claude") / "projects"]
+
+    @staticmethod
+    def recognises(fields: Fields) -> bool:
+        return bytes(fields.get("type", b"")) in (b'"user"', b'"assistant"') and "message" in fields
+
+    def source_of(self, path: PurePath) -> Source:
+        return Source(stem_of(path), MAIN_AGENT)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, _Entry] | None:
         """None for an entry that gives no step."""

@@ -17,10 +17,10 @@ from engine.secret import Keyed
 from engine.steps import ModelCall, Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
-from otel_receiver.decode import DecodeError
+from otel_receiver.decode import DecodeError, fields_of
 from otel_receiver.entries import TranscriptsRead
-from otel_receiver.files.formats import Format, format_of, source_of, transcript_readers
-from otel_receiver.files.threads import MAX_THREADS, Source, Thread
+from otel_receiver.sessions.programs import Transcripts, program_of, transcript_readers
+from otel_receiver.sessions.threads import MAX_THREADS, Source, Thread
 from otel_receiver.watch_memory import WatchMemory
 
 FRESH_SECONDS = 300.0
@@ -60,7 +60,7 @@ class _Followed(Struct, gc=False):
     """The size and modification time at which there was nothing more to read."""
     counted_until: int = 0
     history_until: int = 0
-    kind: Format | None = None
+    reader: Transcripts | None = None
     source: Source | None = None
     unknown_lines: int = 0
     scan: int = 0
@@ -243,7 +243,7 @@ class Watcher:
             return
         # This is the first read, or the file was truncated or rewritten.
         counted = self._counted_until(key, file, stream, size) if file.mark is None else None
-        file.source, file.kind, file.unknown_lines = source_of(Path(file.path)), None, 0
+        file.source, file.reader, file.unknown_lines = None, None, 0
         file.counted_until = counted or 0
         file.history_until = size if file.old and counted is None else 0
         file.open_calls = {}
@@ -269,9 +269,8 @@ class Watcher:
 
     def _take(self, file: _Followed, time: float, entry: object, end: int, read: TranscriptsRead) -> None:
         """A line that does not count is still read, for what later lines need of it."""
-        if not (file.kind and (source := file.source)):
+        if not ((reader := file.reader) and (source := file.source)):
             return
-        reader = self._readers[file.kind]
         try:
             identity = reader.identity(time, entry, source)
             steps = reader.steps(time, entry, source)
@@ -292,18 +291,19 @@ class Watcher:
         read.steps += steps
 
     def _entry(self, file: _Followed, line: bytes, *, report: bool) -> tuple[float, object] | None:
-        if line.isspace() or file.source is None:
+        if line.isspace():
             return None
         try:
-            if file.kind is None:
+            if file.reader is None or file.source is None:
                 file.unknown_lines += 1
-                if (kind := format_of(line)) is None or kind not in self._readers:
+                if (program := program_of(fields_of(line))) is None:
                     return None
-                file.kind, file.unknown_lines = kind, 0
-                self._coverage.saw(self._readers[kind].service, self._readers[kind].dialect)
-            return self._readers[file.kind].parse(line, file.source)
+                file.reader, file.unknown_lines = self._readers[program], 0
+                file.source = file.reader.source_of(Path(file.path))
+                self._coverage.saw(file.reader.service, file.reader.dialect)
+            return file.reader.parse(line, file.source)
         except DecodeError as error:
-            if report and file.kind:
+            if report and file.reader:
                 self.counts.received += 1
                 self.counts.dropped += 1
                 _log.warning("Skipped the line at byte %d of %r: %s", file.offset, file.path, error)

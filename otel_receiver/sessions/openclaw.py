@@ -1,6 +1,7 @@
 """OpenClaw's transcripts. The first line names the session, and each message has one line."""
 
-from pathlib import PurePosixPath
+from collections.abc import Mapping
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from msgspec import Struct, field
@@ -9,10 +10,19 @@ from engine.content import Asked, Digester
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
-from otel_receiver.decode import DecodeError
-from otel_receiver.files.records import parse
-from otel_receiver.files.threads import Call, Source, Thread, Threads, Tokens, entry_time, stable_digest
+from otel_receiver.decode import DecodeError, Fields, parse
 from otel_receiver.scalars import amount_of, name_of, time_of
+from otel_receiver.sessions.threads import (
+    Call,
+    Source,
+    Thread,
+    Threads,
+    Tokens,
+    entry_time,
+    name_in_path,
+    stable_digest,
+    stem_of,
+)
 
 SERVICE = "openclaw"
 MAX_ENTRIES = 100_000
@@ -90,12 +100,27 @@ class _Entry(Struct, gc=False):
 
 
 class OpenClawTranscripts:
+    title = "OpenClaw"
     dialect = "openclaw-transcript"
     service = SERVICE
 
     def __init__(self, counts: Counts, digester: Digester) -> None:
         self.threads = Threads(SERVICE, counts, digester)
         self._seen = SeenIds(MAX_ENTRIES, counts.count_eviction)
+
+    @staticmethod
+    def folders(home: Path, environ: Mapping[str, str]) -> list[Path]:
+        return [Path(environ.get("OPENCLAW_STATE_DIR") or home / ".openclaw") / "agents"]
+
+    @staticmethod
+    def recognises(fields: Fields) -> bool:
+        kind = bytes(fields.get("type", b""))
+        return (kind == b'"session"' and "id" in fields) or (kind == b'"message"' and "message" in fields)
+
+    def source_of(self, path: PurePath) -> Source:
+        """A session is kept at agents/AGENT/sessions/ID.jsonl."""
+        agent = path.parts[-3] if path.parent.name == "sessions" and path.parts[-4:-3] == ("agents",) else "main"
+        return Source(stem_of(path), name_in_path(agent))
 
     def parse(self, text: bytes, source: Source) -> tuple[float, tuple[str | int | None, _Message]] | None:
         """None for an entry that gives no step."""

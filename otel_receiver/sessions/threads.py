@@ -1,6 +1,7 @@
 """What transcripts share: one agent's thread of messages, in which each call waits for its result."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -8,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
 from engine.content import Asked, Digester
-from engine.steps import MAX_AMOUNT, Delegation, Return, RunEnd, Step, ToolCall, UserTurn
+from engine.steps import MAX_AMOUNT, Delegation, Return, RunEnd, Step, ToolCall, UserTurn, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
 from otel_receiver.scalars import time_of
@@ -123,6 +124,14 @@ class Threads:
 
     def settle(self) -> list[Step]:
         return [step for thread in self._threads.values() for step in thread.settle()]
+
+
+def name_in_path(name: str) -> str:
+    return clip(name.encode(errors="replace").decode())
+
+
+def stem_of(path: PurePath) -> str:
+    return name_in_path(path.name.partition(".json")[0])
 
 
 def entry_time(stamp: object) -> float:

@@ -1,0 +1,1 @@
+"""Reads the sessions that coding agents keep on disk, whole or as they grow."""

@@ -1,0 +1,53 @@
+"""Merges whole transcripts by time, since a subagent has a file of its own."""
+
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush, heapreplace
+from typing import Any
+
+from engine.steps import Step
+from otel_receiver.receiver import Receiver
+from otel_receiver.sessions.programs import Transcripts, transcript_readers
+from otel_receiver.sessions.threads import Source
+
+MAX_OPEN_TRANSCRIPTS = 128
+STEPS_PER_BATCH = 512
+
+Entry = tuple[float, Any, Transcripts, Source]
+
+
+class Merge:
+    def __init__(self, receiver: Receiver, on_skip: Callable[[str], None]) -> None:
+        self.readers = transcript_readers(receiver.transcript_counts, receiver.secret)
+        self._receiver = receiver
+        self._on_skip = on_skip
+        self._put_off: list[tuple[float, int, Iterator[Entry]]] = []
+
+    def put_off(self, start: float, entries: Iterator[Entry]) -> None:
+        """No entry is asked for until the merge has come to `start`, so the file can stay closed until then."""
+        self._put_off.append((start, len(self._put_off), entries))
+
+    def run(self) -> None:
+        unopened = sorted(self._put_off, key=lambda put_off: put_off[:2], reverse=True)
+        heads: list[tuple[float, int, Entry, Iterator[Entry]]] = []
+        steps: list[Step] = []
+        while heads or unopened:
+            if unopened and (not heads or (unopened[-1][0] <= heads[0][0] and len(heads) < MAX_OPEN_TRANSCRIPTS)):
+                _, order, entries = unopened.pop()
+                if first := next(entries, None):
+                    heappush(heads, (first[0], order, first, entries))
+                continue
+            _, order, (time, entry, reader, source), entries = heads[0]
+            try:
+                steps += reader.steps(time, entry, source)
+            except RecursionError:
+                self._on_skip(f"session {source.conversation}: an entry is nested too deeply")
+            if following := next(entries, None):
+                heapreplace(heads, (following[0], order, following, entries))
+            else:
+                heappop(heads)
+            if len(steps) >= STEPS_PER_BATCH:
+                self._receiver.add_steps(steps)
+                steps = []
+        for reader in self.readers.values():
+            steps += reader.threads.settle()
+        self._receiver.add_steps(steps)
