@@ -35,7 +35,7 @@ MAX_CUTS = 12
 """In one run of a capture. A shorter capture is cut after every request."""
 CAPTURES = sorted(
     str(path.relative_to(DATA)).removesuffix(".jsonl.gz")
-    for pattern in ("captures/*/*.jsonl.gz", "coding-agents/*.jsonl.gz", "oma-http/*.jsonl.gz")
+    for pattern in ("captures/*/*.jsonl.gz", "recordings/*/loop_same-*.jsonl.gz", "oma-http/*.jsonl.gz")
     for path in DATA.glob(pattern)
 )
 
@@ -140,7 +140,7 @@ def test_an_event_and_its_span_count_once(order, cut, tmp_path):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_claude_codes_events_and_spans_count_once(order, tmp_path):
-    events, spans = (recorded(f"coding-agents/claude-loop.{signal}") for signal in ("logs", "traces"))
+    events, spans = (recorded(f"recordings/claude/loop_same-spans.{signal}") for signal in ("logs", "traces"))
     requests = (events + spans)[::order]
     outcome = assert_cuts_change_nothing(requests, some_cuts(requests, random.Random(0)), tmp_path)
     assert (outcome["llm_calls"], outcome["tool_calls"]) == (31, {"Bash": 30})
@@ -189,7 +189,7 @@ def transcript_lines(folder):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_followed_transcript_with_subagents(ending, tmp_path):
-    lines, began = transcript_lines(DATA / "coding-agents/claude-fanout.transcript")
+    lines, began = transcript_lines(DATA / "recordings/claude/fanout-detail.transcript")
     cuts = dict.fromkeys(random.Random(ending).sample(range(len(lines)), 2 * MAX_CUTS), Cut(ending, False))
     assert assert_cuts_change_nothing(lines, cuts, tmp_path, now=began)["edges"] == [("main", "general-purpose", 4)]
 
