@@ -35,7 +35,12 @@ MAX_CUTS = 12
 """In one run of a capture. A shorter capture is cut after every request."""
 CAPTURES = sorted(
     str(path.relative_to(DATA)).removesuffix(".jsonl.gz")
-    for pattern in ("captures/*/*.jsonl.gz", "recordings/*/loop_same-*.jsonl.gz", "oma-http/*.jsonl.gz")
+    for pattern in (
+        "captures/*/*.jsonl.gz",
+        "recordings/[cg]*/loop_same-*.logs.jsonl.gz",
+        "recordings/*/loop_same-*.traces.jsonl.gz",
+        "oma-http/*.jsonl.gz",
+    )
     for path in DATA.glob(pattern)
 )
 
