@@ -1,0 +1,78 @@
+"""What Gemini CLI's events and chats have in common."""
+
+import re
+
+from otel_receiver.programs.values import object_of
+from otel_receiver.scalars import name_of
+
+DIALECT = "gemini-cli"
+MAIN_AGENT = "main"
+UNNAMED_SUBAGENT = "subagent"
+AGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
+BUILT_IN_AGENTS = ("codebase_investigator", "cli_help", "generalist", "browser_agent")
+"""Some versions offer each as a tool of its own name."""
+SHELL_TOOL = "run_shell_command"
+WAITS_FOR_A_PERSON = ("ask_user", "enter_plan_mode", "exit_plan_mode")
+
+_NOT_TYPED = (
+    "<session_context>",
+    "<state_snapshot>",
+    "<hook_context>",
+    "Please continue.",
+    "System: ",
+    "[System",
+    "This is the Gemini CLI. We are setting up the context",
+)
+_REWORDED = {SHELL_TOOL: "description", "replace": "instruction"}
+_UNTRUSTED = re.compile(r"\s*<untrusted_context>\n?(.*?)\n?</untrusted_context>\s*", re.DOTALL)
+_SHELL_HEAD = re.compile(r"(?:Command: .*?\nDirectory: [^\n]*\n)?(?:Output|Stdout): ", re.DOTALL)
+_SHELL_FOOT = re.compile(
+    r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)|(?:Error|Stderr): \((?:none|empty)\)"
+)
+_AGENT_HEAD = re.compile(r"Subagent '.*' finished\.\nTermination Reason: (\w+)\nResult:\n")
+
+
+def is_typed(prompt: str) -> bool:
+    """False for what the program itself or a hook sends in the user's role."""
+    return not prompt.lstrip().startswith(_NOT_TYPED)
+
+
+def arguments_of(tool: str, given: object) -> object:
+    """Leaves out the words about a command or an edit, which the model rewords on every lap."""
+    if reworded := _REWORDED.get(tool):
+        return {key: each for key, each in object_of(given).items() if key != reworded} or given
+    return given
+
+
+def is_agent_tool(tool: str) -> bool:
+    return tool in AGENT_TOOLS or tool in BUILT_IN_AGENTS
+
+
+def subagent_of(tool: str, given: object) -> tuple[str, object]:
+    """The agent and the task that an agent tool was given."""
+    fields = object_of(given)
+    agent = name_of(fields.get("agent_name")) if tool in AGENT_TOOLS else tool
+    texts = [each for key, each in fields.items() if key != "agent_name" and isinstance(each, str)]
+    return agent or UNNAMED_SUBAGENT, "\n".join(texts) or None
+
+
+def has_failed(exit_code: object, *, is_silent: bool = False) -> bool:
+    """Gemini CLI calls a command a success whatever its exit code. A silent 1 is how grep, test and cmp answer no."""
+    return bool(exit_code) and not (exit_code == 1 and is_silent)
+
+
+def result_of(tool: str, output: str) -> tuple[str, bool]:
+    """A tool's own words, without the wrapper and the process id that differs on every call, and whether it failed."""
+    if wrapped := _UNTRUSTED.fullmatch(output):
+        output = wrapped[1]
+    if ended := _AGENT_HEAD.match(output):
+        return output[ended.end() :], ended[1] != "GOAL"
+    if tool != SHELL_TOOL or not (head := _SHELL_HEAD.match(output)):
+        return output, False
+    text, exit_code = output[head.end() :], 0
+    while (at := text.rfind("\n")) >= 0 and (foot := _SHELL_FOOT.fullmatch(text, at + 1)):
+        if foot[1] == "Exit Code" and foot[2].isdecimal():
+            exit_code = int(foot[2][:10])
+        text = text[:at]
+    text = "" if text == "(empty)" else text
+    return text, has_failed(exit_code, is_silent=not text.strip())
