@@ -1,11 +1,16 @@
 """Merges whole transcripts by time, since a subagent has a file of its own."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from heapq import heappop, heappush, heapreplace
+from pathlib import Path
 from typing import Any
 
 from engine.steps import Step
+from otel_receiver.decode import DecodeError
 from otel_receiver.receiver import Receiver
+from otel_receiver.sessions.openclaw import OpenClawTranscripts
+from otel_receiver.sessions.openclaw.database import Database
 from otel_receiver.sessions.programs import Transcripts, transcript_readers
 from otel_receiver.sessions.threads import Source
 
@@ -21,10 +26,32 @@ class Merge:
         self._receiver = receiver
         self._on_skip = on_skip
         self._put_off: list[tuple[float, int, Iterator[Entry]]] = []
+        self._databases: list[Database] = []
 
     def put_off(self, start: float, entries: Iterator[Entry]) -> None:
         """No entry is asked for until the merge has come to `start`, so the file can stay closed until then."""
         self._put_off.append((start, len(self._put_off), entries))
+
+    def add_database(self, path: Path) -> None:
+        """Raises DecodeError if it cannot be read, and NotSessions, which is one, if it is not OpenClaw's."""
+        with closing(Database(path)) as database:
+            database.check()
+            for session, start in database.sessions():
+                self.put_off(start, self._entries_in(database, session))
+        self._databases.append(database)
+
+    def _entries_in(self, database: Database, session: str) -> Iterator[Entry]:
+        reader, source = self.readers[OpenClawTranscripts], database.session(session)
+        self._receiver.coverage.saw(reader.service, reader.dialect)
+        try:
+            for row in database.rows_of(session):
+                try:
+                    if parsed := reader.parse(row.text(), source):
+                        yield *parsed, reader, source
+                except DecodeError as error:
+                    self._on_skip(f"{database.path}: entry {row.place} of session {source.conversation}: {error}")
+        except DecodeError as error:
+            self._on_skip(f"{database.path}: session {source.conversation}: {error}")
 
     def run(self) -> None:
         unopened = sorted(self._put_off, key=lambda put_off: put_off[:2], reverse=True)
@@ -51,3 +78,5 @@ class Merge:
         for reader in self.readers.values():
             steps += reader.threads.settle()
         self._receiver.add_steps(steps)
+        for database in self._databases:
+            database.close()
