@@ -5,8 +5,7 @@ import msgspec
 from engine.steps import ToolCall
 from otel_receiver.coverage import Coverage
 from otel_receiver.entries import Positions
-from otel_receiver.sessions import watch
-from otel_receiver.sessions.watch import Watcher
+from otel_receiver.sessions.watch import Watcher, watcher
 from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
 from tests.secret import SECRET
@@ -101,7 +100,7 @@ def test_a_restart_reads_all_that_a_followed_file_gained_however_long_it_took(tm
 
 
 def test_a_restart_in_the_midst_of_history_does_not_count_the_rest_of_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "BYTES_PER_POLL", len(laps(-5000)))
+    monkeypatch.setattr(watcher, "BYTES_PER_POLL", len(laps(-5000)))
     write(tmp_path / "s.jsonl", laps(-5000, -4000, -3000, 1))
     before = Watched(tmp_path)
     assert before.poll(2) == []
@@ -127,8 +126,8 @@ def test_bad_lines_and_other_files_do_no_harm(tmp_path, caplog):
 
 
 def test_a_poll_does_a_bounded_share_of_the_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "ENTRIES_PER_POLL", 10)
-    monkeypatch.setattr(watch, "BYTES_PER_POLL", len(laps(100, 101)))
+    monkeypatch.setattr(watcher, "ENTRIES_PER_POLL", 10)
+    monkeypatch.setattr(watcher, "BYTES_PER_POLL", len(laps(100, 101)))
     for number in range(100, 130):
         write(tmp_path / f"{number}.jsonl", laps(number))
     watched = Watched(tmp_path)

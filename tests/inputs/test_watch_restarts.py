@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_receiver.sessions import watch
+from otel_receiver.sessions.watch import file, watcher
 from tests.inputs.builders import claude_lap, claude_reply, claude_result, claw_lap, jsonl, tool_use
 from tests.inputs.restarts import ENDINGS, Restartable
 
@@ -54,7 +54,7 @@ def test_a_new_file_that_repeats_the_replies_of_one_that_is_gone(service, ending
 
 
 def test_calls_that_are_open_behind_a_long_result(service, ending, monkeypatch):
-    monkeypatch.setattr(watch, "CONTEXT_BYTES", 1000)
+    monkeypatch.setattr(file, "CONTEXT_BYTES", 1000)
     asked = [claude_reply(0, "m", tool_use(call, "Read", file=call)) for call in "abc"]
     write(service, "a.jsonl", [*asked, claude_result(1, "a", "x" * 2000)])
     for _ in range(2):
@@ -65,7 +65,7 @@ def test_calls_that_are_open_behind_a_long_result(service, ending, monkeypatch):
 
 
 def test_sessions_of_a_long_stop_count_even_if_catching_up_is_cut(service, ending, monkeypatch):
-    monkeypatch.setattr(watch, "BYTES_PER_POLL", 1000)
+    monkeypatch.setattr(watcher, "BYTES_PER_POLL", 1000)
     write(service, "a.jsonl", laps(range(5, 10)))
     write(service, "b.jsonl", laps(range(10, 15), sessionId="s2"))
     write(service, "history.jsonl", laps([-5000], sessionId="s3"))
@@ -77,7 +77,7 @@ def test_sessions_of_a_long_stop_count_even_if_catching_up_is_cut(service, endin
 
 
 def test_what_was_missed_comes_in_order_of_time(service, ending, monkeypatch):
-    monkeypatch.setattr(watch, "BYTES_PER_POLL", 1000)
+    monkeypatch.setattr(watcher, "BYTES_PER_POLL", 1000)
     write(service, "a.jsonl", laps(range(-10, 0)))
     service.wait(5)
     write(service, "a.jsonl", laps(range(0, 10, 2)))

@@ -22,6 +22,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+SUFFIX = ".sqlite"
 ROWS_PER_QUERY = 64
 MAX_ROW_BYTES = 32 << 20
 BUSY_SECONDS = 0.05
@@ -77,9 +78,12 @@ class Database:
     def rows_from(self, number: int, limit: int = ROWS_PER_QUERY) -> list[Row]:
         return self._rows("rowid >= ? ORDER BY rowid LIMIT ?", number, limit)
 
+    def last_number(self) -> int:
+        return int(self._all("SELECT coalesce(max(rowid), 0) FROM transcript_events")[0][0])
+
     def first_since(self, time: float, latest: int) -> int:
         """The number of the first row since that time among the latest rows, or else the next row's."""
-        last = self._all("SELECT coalesce(max(rowid), 0) FROM transcript_events")[0][0]
+        last = self.last_number()
         query = "SELECT rowid FROM transcript_events WHERE rowid > ? AND created_at >= ? ORDER BY rowid LIMIT 1"
         found = self._all(query, last - latest, time * 1e3)
         return int(found[0][0] if found else last + 1)
