@@ -144,6 +144,12 @@ class ModelCall(BaseStep, tag="model"):
     """Who served the call, as the input names it. Empty if it does not."""
     cache_write_1h_tokens: int = 0
     """Those of `cache_write_tokens` that are kept for an hour, which costs more."""
+    server: str = ""
+    """The host, and any port, to which the client sent the call. It may be a gateway's."""
+    summed: bool = False
+    """The tokens are a total of an unknown number of calls, so they are not the size of one prompt."""
+    tokens_estimated: bool = False
+    """The telemetry lost the counts. These are spent like any others, but say nothing about repetition."""
 
 
 class ToolCall(BaseStep, tag="tool"):

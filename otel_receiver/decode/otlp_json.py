@@ -97,6 +97,7 @@ class JsonSpan(Message):
     status: Status | None = None
     events: list[SpanEvent] | None = None
     links: list[Link] | None = None
+    dropped_attributes_count: int | None = None
 
     def as_span(self) -> Span:
         pairs = self.attributes or ()

@@ -49,6 +49,7 @@ _SPAN = {
     7: "fixed64 start_time_unix_nano",
     8: "fixed64 end_time_unix_nano",
     9: "Columns attributes",
+    10: "uint32 dropped_attributes_count",
     11: "repeated Event events",
     13: "repeated Link links",
     15: "Status status",
