@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from otel_receiver.sessions.threads import Tokens
 
@@ -63,7 +63,28 @@ class Message(Struct, rename="camel", gc=False):
     tool_call_id: str = ""
     tool_name: str = ""
     is_error: bool | None = None
-    details: Details | list[Any] | str | float | bool | None = None
+    custom_type: str | None = None
+    details: Raw = field(default_factory=Raw)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content or []
+
+    @property
+    def text(self) -> str:
+        return "\n".join([block.text or block.data for block in self.blocks])
+
+
+class NestedCall(Struct, rename="camel", gc=False):
+    """The details of a call that the model made through `tool_call` or a script, written when it has ended."""
+
+    parent_tool_call_id: str
+    tool_call_id: str
+    tool_name: str
+    input: Any = None
+    result: Message | None = None
+    is_error: bool | None = None
+    started_at: float | None = None
 
 
 class _Row(Struct, gc=False):

@@ -19,6 +19,7 @@ class Launch(Struct, eq=False):
     call: Call
     claimed: bool = False
     """A session has been found to be its subagent."""
+    accepted: bool = False
     ended: bool = False
 
 
@@ -45,6 +46,7 @@ class Subagents:
             return False
         for name in names:
             self._by_name.put(name, launch)
+        launch.accepted = True
         launch.ended |= not names
         if not launch.ended:
             self._awaited.put(caller, self._awaited.get(caller, set())).add(launch)
@@ -64,11 +66,9 @@ class Subagents:
         if launch is None or launch.ended:
             return []
         launch.ended = True
-        awaited = self._awaited.get(launch.caller, set())
-        if launch not in awaited:  # Its receipt is yet to come, and ends the call.
-            return []
-        awaited.remove(launch)
-        return [launch.caller.finish(time, launch.call, answer, failed=failed)]
+        self._awaited.get(launch.caller, set()).discard(launch)
+        # Where the receipt is yet to come, that ends the call.
+        return [launch.caller.finish(time, launch.call, answer, failed=failed)] if launch.accepted else []
 
     def announced(self, time: float, key: str) -> list[Step]:
         """The end of a subagent whose own session has not told of it."""
@@ -76,6 +76,9 @@ class Subagents:
 
     def awaits(self, caller: Thread) -> bool:
         return bool(self._awaited.get(caller))
+
+    def stop_waiting(self, caller: Thread) -> None:
+        self._awaited.discard(caller)
 
 
 def _task_in(prompt: str) -> str:

@@ -1,5 +1,6 @@
 """Makes steps of a session's entries. The first names the session, and each message is one entry."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,8 +13,9 @@ from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError, Fields, parse
+from otel_receiver.programs.shell import has_failed
 from otel_receiver.scalars import amount_of, name_of, time_of
-from otel_receiver.sessions.openclaw.entries import Block, Cost, Details, Entry, Message, Usage
+from otel_receiver.sessions.openclaw.entries import Cost, Details, Entry, Message, NestedCall, Usage
 from otel_receiver.sessions.openclaw.kin import Kin, Session, kin_beside
 from otel_receiver.sessions.openclaw.subagents import UNNAMED, Launch, Subagents
 from otel_receiver.sessions.threads import (
@@ -43,6 +45,8 @@ _NOT_TYPED = (
 )
 _PREFIX_LENGTH = 120
 """A clock may come before the words that mark a prompt as the program's own."""
+_NESTED_CALL = "openclaw.nested-tool.v1"
+_EXIT_NOTE = re.compile(r"\((?:no output|Command exited with code \d+)\)")
 _FAILED = ("error", "failed", "forbidden")
 _COPY_DELAY = 1e-4
 """Puts a fork's copy of an entry just after the original, where sessions are merged by time."""
@@ -60,6 +64,8 @@ class OpenClawTranscripts:
         self._subagents = Subagents(counts, digester)
         self._seen = SeenIds(MAX_ENTRIES, counts.count_eviction)
         self._seen_in_any_session = SeenIds(MAX_ENTRIES, counts.count_eviction)
+        self._wrappers: BoundedMap[tuple[Thread, str], bool] = BoundedMap(MAX_THREADS, counts.count_eviction)
+        """Calls that only made other calls, which count in their place."""
         self._launches: BoundedMap[str, Launch] = BoundedMap(MAX_THREADS, counts.count_eviction)
         """By the id of the subagent's session."""
 
@@ -102,16 +108,21 @@ class OpenClawTranscripts:
             is_first = self._seen_in_any_session.add((entry_id, round(time, 3)))
             if not self._seen.add((source.conversation, entry_id, time)) or (inherited and not is_first):
                 return []
-        blocks = [Block("text", message.content)] if isinstance(message.content, str) else message.content or []
-        text = "\n".join([block.text or block.data for block in blocks])
+        text = message.text
         thread = self._thread(cast(Session, source), text if message.role == "user" else "", inherited=inherited)
         if message.role == "assistant":
-            return self._reply(time, thread, message, blocks, text)
+            return self._reply(time, thread, message)
         if message.role == "toolResult":
-            return self._result(time, thread, message, text)
-        if (origin := message.provenance) and origin.source_tool == "subagent_announce":
+            call_id = clip(message.tool_call_id)
+            return [] if self._wrappers.discard((thread, call_id)) else self._result(time, thread, call_id, message)
+        if message.custom_type == _NESTED_CALL:
+            return self._nested_call(time, thread, message)
+        if (origin := message.provenance) and (origin.source_tool or "").startswith("subagent_"):
             return self._subagents.announced(time, name_of(origin.source_session_key))
-        return thread.user_turn(time, text) if not thread.instance and _is_typed(message, text) else []
+        if thread.instance or not _is_typed(message, text):
+            return []
+        self._subagents.stop_waiting(thread)
+        return thread.user_turn(time, text)
 
     def _thread(self, session: Session, prompt: str, *, inherited: bool) -> Thread:
         own = session.conversation
@@ -130,45 +141,69 @@ class OpenClawTranscripts:
             return self.threads.get(launch.caller.conversation, session, launch.call.target, session)
         return self.threads.get(clip(kin.root), session, UNNAMED, session) if kin.root else None
 
-    def _result(self, time: float, thread: Thread, message: Message, text: str) -> list[Step]:
-        call_id = clip(message.tool_call_id)
+    def _call(self, time: float, thread: Thread, call_id: str, tool: str, given: object) -> list[Step]:
+        if not (isinstance(given, dict) and (target := _target(tool, given))):
+            return thread.call_tool(time, call_id, tool, given)
+        task = given.get("task") or given.get("message")
+        steps = thread.call_agent(time, call_id, target, task)
+        if tool == "sessions_spawn":
+            self._subagents.called(thread, call_id, task)
+        return steps
+
+    def _nested_call(self, time: float, thread: Thread, message: Message) -> list[Step]:
+        try:
+            nested = parse(bytes(message.details), NestedCall)
+        except DecodeError:
+            return []  # Then the call around it counts.
+        wrapper, call_id, result = (
+            clip(nested.parent_tool_call_id),
+            clip(nested.tool_call_id),
+            nested.result or Message(),
+        )
+        thread.calls.pop(wrapper, None)
+        self._wrappers.put((thread, wrapper), True)
+        result.is_error = nested.is_error
+        steps = self._call(time_of(nested.started_at) or time, thread, call_id, clip(nested.tool_name), nested.input)
+        return steps + self._result(time, thread, call_id, result)
+
+    def _result(self, time: float, thread: Thread, call_id: str, message: Message) -> list[Step]:
         call = thread.calls.pop(call_id, None) or Call(clip(message.tool_name), time, Asked())
-        details = message.details if isinstance(message.details, Details) else Details()
+        text, details = message.text, Details()
         answer: str | None = text
+        if message.details:
+            with suppress(DecodeError):
+                details = parse(bytes(message.details), Details)
         if call.target:
             with suppress(DecodeError):
                 details = parse(text.encode(), Details)
                 answer = details.reply if isinstance(details.reply, str) else None
-        failed = bool(message.is_error or details.exit_code) or details.status in _FAILED
+        printed = _EXIT_NOTE.sub("", text) if details.exit_code else text
+        failed = bool(message.is_error) or details.status in _FAILED or has_failed(details.exit_code, printed)
         names = () if failed else tuple(filter(None, map(name_of, (details.run_id, details.child_session_key))))
         if call.target and self._subagents.receipt(thread, call_id, names):
             return []
         return [thread.finish(time, call, text if failed else answer, failed=failed)]
 
-    def _reply(self, time: float, thread: Thread, message: Message, blocks: list[Block], text: str) -> list[Step]:
+    def _reply(self, time: float, thread: Thread, message: Message) -> list[Step]:
         # The program copies what it delivered to a channel into the transcript, as a reply that no model wrote.
         if message.model in ("delivery-mirror", "gateway-injected"):
             return []
         steps = thread.settle()
         thread.running = not thread.instance
-        model_call = _model_call(time, thread, message, blocks)
-        steps.append(model_call)
-        for block in blocks:
+        model_call = _model_call(time, thread, message)
+        failed = message.stop_reason in ("error", "aborted")
+        if model_call.input_tokens or model_call.output_tokens or not failed:
+            steps.append(model_call)
+        for block in message.blocks:
             if block.type not in ("toolCall", "toolUse", "tool_use"):
                 continue
             call_id, given = clip(block.id), block.input if block.arguments is None else block.arguments
-            if target := _target(block.name, given):
-                task = given.get("task") or given.get("message")
-                steps += thread.call_agent(time, call_id, target, task)
-                if block.name == "sessions_spawn":
-                    self._subagents.called(thread, call_id, task)
-            else:
-                steps += thread.call_tool(time, call_id, clip(block.name), given)
-                model_call.announced += (clip(block.name),)
-        failed = message.stop_reason in ("error", "aborted")
+            steps += self._call(time, thread, call_id, clip(block.name), given)
+        model_call.announced = tuple([call.tool for call in thread.calls.values() if call.tool])
         # An agent ends its turn to wait for its subagents, and their answers start the next one.
         if failed or not (thread.calls or self._subagents.awaits(thread)):
-            steps += self._subagents.end(time, self._launches.get(thread.instance), text or None, failed=failed)
+            launch = self._launches.get(thread.instance)
+            steps += self._subagents.end(time, launch, message.text or None, failed=failed)
             steps += thread.end_run(time)
         return steps
 
@@ -188,8 +223,8 @@ def _is_typed(message: Message, text: str) -> bool:
     return not (start.startswith(_NOT_TYPED) or start.partition("] ")[2].startswith(_NOT_TYPED))
 
 
-def _model_call(time: float, thread: Thread, message: Message, blocks: list[Block]) -> ModelCall:
-    usage = message.usage or Usage()
+def _model_call(time: float, thread: Thread, message: Message) -> ModelCall:
+    usage, blocks = message.usage or Usage(), message.blocks
     read, written = usage.cache_read or 0, usage.cache_write or 0
     output = usage.output or usage.output_tokens or 0
     prompt = (usage.input or usage.input_tokens or 0) + read + written
@@ -209,8 +244,8 @@ def _model_call(time: float, thread: Thread, message: Message, blocks: list[Bloc
     )
 
 
-def _target(tool: str, given: object) -> str:
-    if tool not in ("sessions_spawn", "sessions_send") or not isinstance(given, dict):
+def _target(tool: str, given: Mapping[str, object]) -> str:
+    if tool not in ("sessions_spawn", "sessions_send"):
         return ""
     scheme, _, rest = name_of(given.get("sessionKey")).partition(":")
     agent = UNNAMED if ":subagent:" in rest else rest.partition(":")[0] if scheme == "agent" else ""
