@@ -16,6 +16,14 @@ WAIT_TOOL = "wait_agent"
 """It says the same words whatever the subagents did."""
 SCRIPT_TOOL = "exec"
 """In code mode it runs a script, which calls the other tools."""
+SCRIPT_WAIT_TOOL = "wait"
+COMMAND_TOOL = "exec_command"
+PATCH_TOOL = "apply_patch"
+POLL_TOOL = "poll_command"
+"""Our name for a `write_stdin` that writes nothing, and only asks a running command for its output."""
+WAITS = (WAIT_TOOL, SCRIPT_WAIT_TOOL, POLL_TOOL, "sleep")
+PATIENCE_SECONDS = 900.0
+PATIENCE_CALLS = 100
 INNER_CALL = "exec-"
 """How the id of a script's call begins."""
 WAITS_FOR_A_PERSON = ("request_user_input", "request_permissions")
@@ -32,6 +40,23 @@ _HEADER = re.compile(
     r"|(?P<failed>Script failed).*\n)+Output:\n?"
 )
 _PRINTED_CHUNK = re.compile(r'"(?:chunk_id|wall_time_seconds|original_token_count)": ?"?[\w.+-]*"?,?')
+_SCRIPT_CALL = re.compile(r"\btools\.(\w+)\(")
+_WRITES_CHARS = re.compile(r"""chars["']?\s*:\s*(?!""|''|null)\S""")
+
+
+class Patience:
+    """Codex cannot block on a command or a subagent, so it asks again and again. That is no loop until it lasts."""
+
+    def __init__(self) -> None:
+        self._since = 0.0
+        self._calls = 0
+
+    def is_waiting(self, tool: str, time: float) -> bool:
+        """To be told of each of one agent's calls."""
+        self._calls = self._calls + 1 if tool in WAITS else 0
+        if self._calls == 1:
+            self._since = time
+        return 0 < self._calls <= PATIENCE_CALLS and time - self._since < PATIENCE_SECONDS
 
 
 class Result(NamedTuple):
@@ -65,6 +90,15 @@ def command_result(text: str, exit_code: object, *, running: bool = False) -> Re
     return Result(text, bool(exit_code) and (exit_code != 1 or bool(text.strip())), running)
 
 
+def tool_of(tool: str, given: object) -> str:
+    """The name that says what a call does. A script goes by the first tool that it calls."""
+    if tool == SCRIPT_TOOL and (inner := _SCRIPT_CALL.search(str(given))):
+        tool = inner[1]
+    if tool == "write_stdin" and not _WRITES_CHARS.search(str(given)):
+        return POLL_TOOL
+    return WAIT_TOOL if is_wait(tool, given) else tool
+
+
 def arguments_of(given: object) -> object:
     """Leaves out how long to wait and how much to print, which the model varies from lap to lap."""
     fields = object_of(given)
@@ -76,7 +110,7 @@ def arguments_of(given: object) -> object:
 
 def is_wait(tool: str, given: object) -> bool:
     """Whether the call waits for subagents. Older versions call that `wait`, which now waits for a script."""
-    return tool == WAIT_TOOL or (tool == "wait" and "ids" in object_of(given))
+    return tool == WAIT_TOOL or (tool == SCRIPT_WAIT_TOOL and "ids" in object_of(given))
 
 
 def subagent_of(given: object) -> tuple[str, object]:

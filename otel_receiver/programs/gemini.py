@@ -13,10 +13,13 @@ BUILT_IN_AGENTS = ("codebase_investigator", "cli_help", "generalist", "browser_a
 """Some versions offer each as a tool of its own name."""
 SHELL_TOOL = "run_shell_command"
 WAITS_FOR_A_PERSON = ("ask_user", "enter_plan_mode", "exit_plan_mode")
+SNAPSHOT = "<state_snapshot>"
+"""How the summary of a compressed history begins."""
 
 _NOT_TYPED = (
     "<session_context>",
-    "<state_snapshot>",
+    SNAPSHOT,
+    "[Function Response",
     "<hook_context>",
     "Please continue.",
     "System: ",

@@ -37,8 +37,11 @@ SERVICE = "claude-code"
 MAX_REPLIES = 50_000
 
 _LAUNCHED = "Async agent launched"
-_WAITS_FOR_A_PERSON = ("AskUserQuestion", "ExitPlanMode")
-_MODES_THAT_ASK = ("default", "acceptEdits", "plan")
+_WAITS = ("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "AgentOutputTool", "TaskOutput")
+"""For a person, or for a subagent."""
+_BILLED_APART = ("advisor_message", "compaction")
+"""Model calls inside a reply that its own usage leaves out."""
+_MODES_THAT_NEVER_ASK = ("bypassPermissions", "dontAsk")
 
 
 class _Block(Struct, gc=False):
@@ -53,11 +56,30 @@ class _Block(Struct, gc=False):
     is_error: bool | None = None
 
 
+class _CacheWrites(Struct, gc=False):
+    ephemeral_1h_input_tokens: Tokens | None = None
+
+
 class _Usage(Struct, gc=False):
+    type: str = ""
+    model: str | None = None
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     cache_read_input_tokens: Tokens | None = None
     cache_creation_input_tokens: Tokens | None = None
+    cache_creation: _CacheWrites | None = None
+    iterations: "list[_Usage] | None" = None
+
+    @property
+    def amounts(self) -> tuple[int, ...]:
+        for_an_hour = (self.cache_creation and self.cache_creation.ephemeral_1h_input_tokens) or 0
+        return (
+            self.input_tokens or 0,
+            self.output_tokens or 0,
+            self.cache_read_input_tokens or 0,
+            max(self.cache_creation_input_tokens or 0, for_an_hour),
+            for_an_hour,
+        )
 
 
 class _Message(Struct, gc=False):
@@ -117,7 +139,8 @@ class ClaudeCodeTranscripts:
 
     @staticmethod
     def recognises(fields: Fields) -> bool:
-        return bytes(fields.get("type", b"")) in (b'"user"', b'"assistant"') and "message" in fields
+        is_message = bytes(fields.get("type", b"")) in (b'"user"', b'"assistant"') and "message" in fields
+        return is_message and "messageId" not in fields  # Gemini CLI's log of prompts has that.
 
     def source_of(self, path: PurePath) -> Source:
         return Source(stem_of(path), MAIN_AGENT)
@@ -151,7 +174,7 @@ class ClaudeCodeTranscripts:
             thread = self.threads.get(conversation, "", MAIN_AGENT)
         source.thread = thread
         if entry.permission_mode:
-            thread.asks_permission = entry.permission_mode in _MODES_THAT_ASK
+            thread.asks_permission = entry.permission_mode not in _MODES_THAT_NEVER_ASK
         if entry.type == "system":
             return thread.end_run(time)
         if queued := entry.attachment:
@@ -233,23 +256,20 @@ class ClaudeCodeTranscripts:
                 announced.append(tool)
         # A call that may be waiting for a person's answer has not stalled.
         main = self.threads.get(thread.conversation, "", MAIN_AGENT) if entry.is_sidechain else thread
-        announced = [] if main.asks_permission else [tool for tool in announced if tool not in _WAITS_FOR_A_PERSON]
-        fresh, output, read, written = added = self._added_usage(reply, message.usage or _Usage(), before)
+        announced = (
+            [] if main.asks_permission or any(call.tool in _WAITS for call in thread.calls.values()) else announced
+        )
+        usage = message.usage or _Usage()
+        for number, aside in enumerate(usage.iterations or ()):
+            if aside.type in _BILLED_APART and self._seen.add((reply, number)):
+                step = _model_call(time, thread, aside.model or message.model, aside.amounts)
+                step.instance = clip(f"{thread.instance}/{aside.type}")
+                steps.append(step)
+        added = self._added_usage(reply, usage.amounts, before)
         if before is None or announced or any(added) or said is not None:
-            steps.append(
-                ModelCall(
-                    *thread.place(time),
-                    model=clip(message.model or ""),
-                    input_tokens=fresh + read + written,
-                    output_tokens=output,
-                    cache_read_tokens=read,
-                    cache_write_tokens=written,
-                    announced=tuple(announced),
-                    calls=int(before is None),
-                    said=said,
-                    instance=thread.instance,
-                )
-            )
+            step = _model_call(time, thread, message.model, added)
+            step.announced, step.calls, step.said = tuple(announced), int(before is None), said
+            steps.append(step)
         steps += calls
         if message.stop_reason in ("end_turn", "stop_sequence") and not thread.calls:
             if thread.instance and (answer := "\n".join(block.text for block in blocks)).strip():
@@ -257,20 +277,28 @@ class ClaudeCodeTranscripts:
             steps += thread.end_run(time)
         return steps
 
-    def _added_usage(self, reply: int, usage: _Usage, before: tuple[int, ...] | None) -> tuple[int, ...]:
+    def _added_usage(self, reply: int, now: tuple[int, ...], before: tuple[int, ...] | None) -> tuple[int, ...]:
         """Later lines of a reply repeat its usage, and may raise it."""
-        now = (
-            usage.input_tokens or 0,
-            usage.output_tokens or 0,
-            usage.cache_read_input_tokens or 0,
-            usage.cache_creation_input_tokens or 0,
-        )
         if before is None:
             return self._usage.put(reply, now)
         if now == before:
-            return 0, 0, 0, 0
+            return 0, 0, 0, 0, 0
         highest = self._usage.put(reply, tuple(map(max, now, before)))
         return tuple(high - old for high, old in zip(highest, before, strict=True))
+
+
+def _model_call(time: float, thread: Thread, model: str | None, amounts: tuple[int, ...]) -> ModelCall:
+    fresh, output, read, written, for_an_hour = amounts
+    return ModelCall(
+        *thread.place(time),
+        model=clip(model or ""),
+        input_tokens=fresh + read + written,
+        output_tokens=output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=min(for_an_hour, written),
+        instance=thread.instance,
+    )
 
 
 def _begin_reply(time: float, thread: Thread, message: _Message) -> list[Step]:

@@ -9,6 +9,8 @@ from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Fields
 from otel_receiver.sessions.claude_code import ClaudeCodeTranscripts
+from otel_receiver.sessions.codex import CodexTranscripts
+from otel_receiver.sessions.gemini import GeminiTranscripts
 from otel_receiver.sessions.openclaw import OpenClawTranscripts
 from otel_receiver.sessions.threads import Source, Threads
 
@@ -42,7 +44,12 @@ class Transcripts(Protocol):
     def steps(self, time: float, entry: Any, source: Source) -> list[Step]: ...
 
 
-PROGRAMS: tuple[type[Transcripts], ...] = (ClaudeCodeTranscripts, OpenClawTranscripts)
+PROGRAMS: tuple[type[Transcripts], ...] = (
+    ClaudeCodeTranscripts,
+    CodexTranscripts,
+    GeminiTranscripts,
+    OpenClawTranscripts,
+)
 
 
 def program_of(fields: Fields) -> type[Transcripts] | None:

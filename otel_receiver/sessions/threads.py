@@ -48,7 +48,8 @@ class Thread:
         self.instance = instance
         self.calls: dict[str, Call] = {}
         self.running = False
-        self.asks_permission = False
+        self.asks_permission = True
+        """So it is until the transcript says otherwise, which older versions never do."""
         self.reasoning: bytes | None = None
         """Stands for the latest reply's words if no others come. None once its words have been told."""
         self._digester = digester
