@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any
-
-from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
 from engine.content import Digester
@@ -21,12 +18,12 @@ from otel_receiver.programs.claude_code import (
     is_typed,
     subagent_of,
 )
+from otel_receiver.sessions.claude_code_lines import Block, Entry, Message, Origin, Usage
 from otel_receiver.sessions.threads import (
     MAX_THREADS,
     Source,
     Thread,
     Threads,
-    Tokens,
     entry_time,
     stable_digest,
     stem_of,
@@ -37,88 +34,13 @@ SERVICE = "claude-code"
 MAX_REPLIES = 50_000
 
 _LAUNCHED = "Async agent launched"
+_REJECTED = "The user doesn't want to "
+"""A person has refused the call, and may have said why."""
 _WAITS = ("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "AgentOutputTool", "TaskOutput")
 """For a person, or for a subagent."""
 _BILLED_APART = ("advisor_message", "compaction")
 """Model calls inside a reply that its own usage leaves out."""
 _MODES_THAT_NEVER_ASK = ("bypassPermissions", "dontAsk")
-
-
-class _Block(Struct, gc=False):
-    type: str = ""
-    text: str = ""
-    thinking: str = ""
-    id: str = ""
-    name: str = ""
-    input: Any = None
-    tool_use_id: str = ""
-    content: Any = None
-    is_error: bool | None = None
-
-
-class _CacheWrites(Struct, gc=False):
-    ephemeral_1h_input_tokens: Tokens | None = None
-
-
-class _Usage(Struct, gc=False):
-    type: str = ""
-    model: str | None = None
-    input_tokens: Tokens | None = None
-    output_tokens: Tokens | None = None
-    cache_read_input_tokens: Tokens | None = None
-    cache_creation_input_tokens: Tokens | None = None
-    cache_creation: _CacheWrites | None = None
-    iterations: "list[_Usage] | None" = None
-
-    @property
-    def amounts(self) -> tuple[int, ...]:
-        for_an_hour = (self.cache_creation and self.cache_creation.ephemeral_1h_input_tokens) or 0
-        return (
-            self.input_tokens or 0,
-            self.output_tokens or 0,
-            self.cache_read_input_tokens or 0,
-            max(self.cache_creation_input_tokens or 0, for_an_hour),
-            for_an_hour,
-        )
-
-
-class _Message(Struct, gc=False):
-    id: str | None = None
-    model: str | None = None
-    content: str | list[_Block] | None = None
-    usage: _Usage | None = None
-    stop_reason: str | None = None
-
-
-class _Origin(Struct, gc=False):
-    kind: str = ""
-
-
-class _Attachment(Struct, rename="camel", gc=False):
-    type: str = ""
-    prompt: Any = None
-    command_mode: str = "prompt"
-    origin: _Origin | str | None = None
-
-
-class _Entry(Struct, rename="camel", gc=False):
-    type: str = ""
-    subtype: str | None = None
-    timestamp: str | float | None = None
-    uuid: str | None = None
-    session_id: str | None = None
-    request_id: str | None = None
-    agent_id: str | None = None
-    attribution_agent: str | None = None
-    permission_mode: str | None = None
-    prompt_source: str | None = None
-    is_sidechain: bool | None = None
-    is_meta: bool | None = None
-    is_compact_summary: bool | None = None
-    origin: _Origin | str | None = None
-    forked_from: Any = None
-    message: _Message | str | None = None
-    attachment: _Attachment | None = None
 
 
 class ClaudeCodeTranscripts:
@@ -145,9 +67,9 @@ class ClaudeCodeTranscripts:
     def source_of(self, path: PurePath) -> Source:
         return Source(stem_of(path), MAIN_AGENT)
 
-    def parse(self, text: bytes, source: Source) -> tuple[float, _Entry] | None:
+    def parse(self, text: bytes, source: Source) -> tuple[float, Entry] | None:
         """None for an entry that gives no step."""
-        entry = parse(text, _Entry)
+        entry = parse(text, Entry)
         if entry.type in ("user", "assistant"):
             time = entry_time(entry.timestamp)
             if entry.forked_from:
@@ -157,15 +79,15 @@ class ClaudeCodeTranscripts:
             return entry_time(entry.timestamp), entry
         return None
 
-    def identity(self, time: float, entry: _Entry, source: Source) -> int:
-        message = entry.message if isinstance(entry.message, _Message) else _Message()
+    def identity(self, time: float, entry: Entry, source: Source) -> int:
+        message = entry.message if isinstance(entry.message, Message) else Message()
         blocks = message.content if isinstance(message.content, list) else []
         calls = [block.id or block.tool_use_id for block in blocks]
         if entry.type == "assistant" and (reply := message.id or entry.request_id):
             return stable_digest(reply, calls, message.usage, message.stop_reason)
         return stable_digest(entry.type, entry.uuid or entry.session_id or source.conversation, time, calls)
 
-    def steps(self, time: float, entry: _Entry, source: Source) -> list[Step]:
+    def steps(self, time: float, entry: Entry, source: Source) -> list[Step]:
         conversation = clip(entry.session_id or source.conversation)
         if entry.is_sidechain:
             instance = clip(entry.agent_id or "")
@@ -181,20 +103,25 @@ class ClaudeCodeTranscripts:
             typed = queued.command_mode == "prompt" and _is_human(queued.origin)
             texts = [text_of(queued.prompt)]
             return self._notified(time, thread, texts) + (self._prompt(time, entry, thread, texts) if typed else [])
-        message = entry.message if isinstance(entry.message, _Message) else _Message(content=entry.message)
-        blocks = [_Block("text", message.content)] if isinstance(message.content, str) else message.content or []
+        message = entry.message if isinstance(entry.message, Message) else Message(content=entry.message)
+        blocks = [Block("text", message.content)] if isinstance(message.content, str) else message.content or []
         if entry.type == "assistant":
             return self._reply(time, entry, thread, message, blocks)
         if results := [block for block in blocks if block.type == "tool_result"]:
-            return [step for block in results for step in self._result(time, thread, block)]
+            return [step for block in results for step in self._result(time, entry, thread, block)]
         texts = [block.text for block in blocks]
         return self._notified(time, thread, texts) + self._prompt(time, entry, thread, texts)
 
-    def _result(self, time: float, thread: Thread, block: _Block) -> list[Step]:
+    def _result(self, time: float, entry: Entry, thread: Thread, block: Block) -> list[Step]:
         call = thread.calls.pop(clip(block.tool_use_id), None)
         if call is None:  # It is a copy of one that was counted.
             return []
         text = text_of(block.content)
+        is_repeat, thread.last_asked = call.asked.digest == thread.last_asked, call.asked.digest
+        if block.is_error and text.startswith(_REJECTED):
+            return [thread.finish(time, call, None), *thread.user_turn(time, text.partition("user said:")[2])]
+        if entry.tool_denial_kind and is_repeat:  # It never ran, so what is wrong is the repeat, and not the tool.
+            return [thread.finish(time, call, None)]
         if not call.target:
             return [thread.finish(time, call, text, failed=bool(block.is_error))]
         answer, _, footer = text.partition("\nagentId: ")
@@ -216,7 +143,7 @@ class ClaudeCodeTranscripts:
                 )
         return steps
 
-    def _prompt(self, time: float, entry: _Entry, thread: Thread, texts: list[str]) -> list[Step]:
+    def _prompt(self, time: float, entry: Entry, thread: Thread, texts: list[str]) -> list[Step]:
         if entry.is_sidechain:
             if thread.agent == UNNAMED_SUBAGENT or not entry.agent_id:
                 thread.agent = self._task_targets.get(self._digester.prompt("\n".join(texts))) or thread.agent
@@ -230,7 +157,7 @@ class ClaudeCodeTranscripts:
         text = "\n".join(typed)
         return thread.user_turn(time, text) if self._seen.add((entry.uuid or thread.conversation, time, text)) else []
 
-    def _reply(self, time: float, entry: _Entry, thread: Thread, message: _Message, blocks: list[_Block]) -> list[Step]:
+    def _reply(self, time: float, entry: Entry, thread: Thread, message: Message, blocks: list[Block]) -> list[Step]:
         if message.model == "<synthetic>":  # The program's own notice, such as an API error.
             return thread.end_run(time)
         if entry.attribution_agent and entry.is_sidechain and thread.agent == UNNAMED_SUBAGENT:
@@ -259,7 +186,7 @@ class ClaudeCodeTranscripts:
         announced = (
             [] if main.asks_permission or any(call.tool in _WAITS for call in thread.calls.values()) else announced
         )
-        usage = message.usage or _Usage()
+        usage = message.usage or Usage()
         for number, aside in enumerate(usage.iterations or ()):
             if aside.type in _BILLED_APART and self._seen.add((reply, number)):
                 step = _model_call(time, thread, aside.model or message.model, aside.amounts)
@@ -301,7 +228,7 @@ def _model_call(time: float, thread: Thread, model: str | None, amounts: tuple[i
     )
 
 
-def _begin_reply(time: float, thread: Thread, message: _Message) -> list[Step]:
+def _begin_reply(time: float, thread: Thread, message: Message) -> list[Step]:
     """What is left to tell of the reply before it."""
     reasoning, thread.reasoning = thread.reasoning, b""
     if reasoning is None:
@@ -312,7 +239,7 @@ def _begin_reply(time: float, thread: Thread, message: _Message) -> list[Step]:
     ]
 
 
-def _take_words(thread: Thread, message: _Message, blocks: list[_Block]) -> bytes | None:
+def _take_words(thread: Thread, message: Message, blocks: list[Block]) -> bytes | None:
     """A reply's words, at the first of its lines that settles them."""
     if thread.reasoning is None:
         return None
@@ -327,8 +254,8 @@ def _take_words(thread: Thread, message: _Message, blocks: list[_Block]) -> byte
     return said
 
 
-def _is_human(origin: _Origin | str | None) -> bool:
-    return (origin.kind if isinstance(origin, _Origin) else origin) in (None, "human", "user")
+def _is_human(origin: Origin | str | None) -> bool:
+    return (origin.kind if isinstance(origin, Origin) else origin) in (None, "human", "user")
 
 
 def _tagged(text: str, tag: str) -> str | None:

@@ -48,6 +48,8 @@ class Thread:
         self.instance = instance
         self.calls: dict[str, Call] = {}
         self.running = False
+        self.last_asked = 0
+        """The digest of the arguments of the latest call that ended."""
         self.asks_permission = True
         """So it is until the transcript says otherwise, which older versions never do."""
         self.reasoning: bytes | None = None

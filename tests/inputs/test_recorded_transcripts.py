@@ -59,7 +59,10 @@ def test_whole(path, capsys):
     assert {key: truth.get(key, total) for key, total in totals.items()} == totals
     kinds = {alert["failure_class"] for alert in summary["alerts"]}
     assert bool(kinds) == (truth["expect"] == "alarm")
-    assert "kind" not in truth or truth["kind"] in kinds
+    # An alert names the findings that it covers.
+    covered = [line.lower() for alert in summary["alerts"] for line in alert["evidence"].get("covers", ())]
+    if kind := truth.get("kind"):
+        assert kind in kinds or any(line.startswith(kind.replace("_", " ")) for line in covered)
 
 
 @pytest.mark.parametrize("restarts", [0, RESTARTS])

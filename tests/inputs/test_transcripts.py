@@ -38,7 +38,7 @@ def read(tmp_path):
 def test_a_reply_counts_once_across_lines_and_files(read):
     entries = [
         {"type": "file-history-snapshot", "snapshot": {}},
-        claude_user(0, "Fix the build"),
+        claude_user(0, "Fix the build", permissionMode="bypassPermissions"),
         claude_reply(1, "m1", TEXT, output=1),
         claude_reply(2, "m1", tool_use("t1", "Read", file_path="a"), output=30),
         claude_reply(3, "m1", tool_use("t2", "Read", file_path="b"), output=30),
@@ -83,9 +83,46 @@ def test_only_a_person_takes_a_turn_in_claude_code(read, entry, turns):
     assert len(read({"s.jsonl": [claude_reply(0, "m", TEXT), entry]}).of(UserTurn)) == turns
 
 
-def test_a_call_that_may_wait_for_permission_is_not_awaited(read):
-    sink = read({"s.jsonl": [claude_user(0, "Go", permissionMode="default"), *claude_lap(1)]})
+@pytest.mark.parametrize("mode", [None, "default", "acceptEdits", "auto"])
+def test_a_call_that_may_wait_for_permission_is_not_awaited(read, mode):
+    sink = read({"s.jsonl": [claude_user(0, "Go", permissionMode=mode), *claude_lap(1)]})
     assert [call.announced for call in sink.of(ModelCall)] == [()]
+
+
+def test_a_wait_for_a_subagent_is_not_awaited(read):
+    wait = claude_reply(1, "m", tool_use("t", "TaskOutput", task_id="a1"))
+    sink = read({"s.jsonl": [claude_user(0, "Go", permissionMode="bypassPermissions"), wait]})
+    assert [call.announced for call in sink.of(ModelCall)] == [()]
+
+
+def test_a_person_who_refuses_a_call_takes_a_turn_and_the_call_has_not_failed(read):
+    refusal = "The user doesn't want to proceed with this tool use. To tell you how to proceed, the user said:\nNo"
+    sink = read({"s.jsonl": [claude_lap(1)[0], claude_result(2, "t1", refusal, True)]})
+    assert [(call.failed, call.content.result) for call in sink.of(ToolCall)] == [(False, 0)]
+    assert len(sink.of(UserTurn)) == 1
+
+
+def test_only_a_denied_call_that_is_no_repeat_has_the_denial_as_its_error(read):
+    lines = []
+    for at, command in enumerate("aab"):
+        lines.append(claude_reply(at, f"m{at}", tool_use(f"t{at}", "Bash", command=command)))
+        lines.append(claude_result(at + 0.5, f"t{at}", "Denied", True, toolDenialKind="permission-rule"))
+    assert [call.failed for call in read({"s.jsonl": lines}).of(ToolCall)] == [True, False, True]
+
+
+def test_one_hour_cache_writes_and_an_advisor_count_once(read):
+    lines = [claude_reply(1, "m", TEXT), claude_reply(2, "m", tool_use("t", "Read"))]
+    advice = {"type": "advisor_message", "model": "claude-opus-4-5", "input_tokens": 700, "output_tokens": 70}
+    for line in lines:
+        line["message"]["usage"] |= {
+            "cache_creation": {"ephemeral_1h_input_tokens": 4, "ephemeral_5m_input_tokens": 1},
+            "iterations": [{"type": "message", "input_tokens": 5, "output_tokens": 10}, advice],
+        }
+    calls = read({"s.jsonl": lines}).of(ModelCall)
+    assert [(call.model, call.input_tokens, call.cache_write_tokens, call.cache_write_1h_tokens) for call in calls] == [
+        ("claude-opus-4-5", 700, 0, 0),
+        ("claude-sonnet-4-5", 100, 5, 4),
+    ]
 
 
 def test_a_subagent_is_a_call_with_its_work_in_between(read):
