@@ -95,6 +95,7 @@ class _Summarizer:
             incident_counts=incident_counts,
             evicted=dict(views.evicted),
             spend_curve=views.spend_curve(),
+            wasted_usd_by_service={service: round(usd, 6) for service, usd in views.wasted_usd.items()},
         )
 
     async def _choose_incidents(self, of_a_kind: int | None) -> tuple[list[IncidentHead], dict[str, int]]:

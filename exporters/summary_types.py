@@ -109,6 +109,44 @@ class Velocity(Struct, gc=False):
     usd_per_minute: float
 
 
+class Skipped(Struct, gc=False):
+    """Input that was lost. The cause never quotes it."""
+
+    file: str
+    """Empty if the loss has no one place."""
+    line: int | None
+    """In a binary file, the number of the message."""
+    cause: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Program(Struct, gc=False):
+    """A coding agent whose sessions were looked for on this machine."""
+
+    name: str
+    service: str
+    folders: list[str]
+    """Those that held sessions, or if none did, all that were tried."""
+    sessions: int
+
+
+class InputRead(Struct):
+    """What became of the files behind a summary."""
+
+    files_read: int
+    skipped_count: int
+    skipped: list[Skipped]
+    """The first few."""
+    files_passed_over: int = 0
+    """Empty or unrelated files in a folder, which are no loss."""
+    programs: list[Program] = []
+    session_files: dict[str, str] = {}
+    """By conversation, the transcript of each that has an incident."""
+
+
 class Summary(Struct):
     session_id: str
     generated: float
@@ -148,3 +186,10 @@ class Summary(Struct):
     """Under `total`, `active`, `CRITICAL` and `WARNING`, with any that were left out."""
     spend_curve: SpendCurve = []
     """Of all conversations. Leaves out calls that were reported more than ten minutes late."""
+    wasted_usd_by_service: dict[str, float] = {}
+    input: InputRead | None = None
+    """Null for a running service."""
+
+    @property
+    def partly_read(self) -> bool:
+        return bool(self.input and self.input.skipped_count)

@@ -11,7 +11,7 @@ from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch, DecodeError, Encoding, decode_json, decode_traces
 from otel_receiver.decode.otlp_json import Message
 from otel_receiver.entries import OtlpEntry, TimePassed
-from otel_receiver.logs.decode import decode_logs
+from otel_receiver.logs.decode import LogGroup, decode_logs
 from otel_receiver.mapper import OtlpMapper
 from otel_receiver.spans import AttributeNames
 
@@ -48,12 +48,15 @@ class Receiver:
         if signal == "traces":
             self.add_spans(decode_traces(body, encoding), now)
         elif signal == "logs":
-            self._submit(self.mapper.read_logs(decode_logs(body, encoding), now), now)
+            self.add_logs(decode_logs(body, encoding), now)
         else:
             _check_metrics(body, encoding)
 
     def add_spans(self, batch: Batch, now: float) -> None:
         self._submit(self.mapper.read_spans(batch, now), now)
+
+    def add_logs(self, groups: list[LogGroup], now: float) -> None:
+        self._submit(self.mapper.read_logs(groups, now), now)
 
     def add_steps(self, steps: Sequence[Step]) -> None:
         if steps:

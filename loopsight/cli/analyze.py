@@ -1,6 +1,7 @@
 """`analyze`: the same detection over recorded telemetry, in event time."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,58 +9,106 @@ from secrets import token_bytes
 
 from msgspec import json, to_builtins
 
+from exporters.pages.formats import counted
 from exporters.reports import write_page
 from exporters.summary import summarize
+from exporters.summary_types import InputRead, Skipped, Summary
 from exporters.text import printable
-from loopsight.cli.terminal import print_summary, progress_bar
+from loopsight.cli.own_sessions import nothing_found, print_sessions, programs_in
+from loopsight.cli.progress import progress_bar
+from loopsight.cli.terminal import print_summary
 from loopsight.config.settings import Settings, UsageError
 from loopsight.runtime.analysis import Analysis
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
-from otel_receiver.files.read import read_files
-from otel_receiver.files.records import InputError
+from otel_receiver.files import InputError, Outcome, Skip, read_files
 from otel_receiver.receiver import Receiver
+from otel_receiver.sessions.folders import session_folders
 
-MAX_SKIPS_SHOWN = 50
+_UNUSABLE = {"spans_dropped": "span", "logs_dropped": "log record"}
 
 
 def analyze(paths: Sequence[str], settings: Settings, *, as_json: bool, html: Path | None) -> int:
+    """Without paths, the sessions of the coding agents on this machine."""
+    folders = [] if paths else session_folders(Path.home(), os.environ)
     faults = Faults()
     analysis = Analysis(settings.configuration(), Pricer(settings.tables.prices), faults)
     receiver = Receiver(analysis.consume, settings.tables.attributes, token_bytes(), live=False)
-    skipped = 0
-
-    def on_skip(message: str) -> None:
-        nonlocal skipped
-        skipped += 1
-        if skipped <= MAX_SKIPS_SHOWN:
-            print(f"loopsight: skipped {printable(message)}", file=sys.stderr)
-
+    inputs = paths or [str(folder) for _, folder in folders if os.access(folder, os.F_OK)]
     try:
         with progress_bar() as on_progress:
-            read_files(paths, receiver, analysis.read_timeline_line, on_skip, on_progress)
+            outcome = read_files(inputs, receiver, analysis.read_timeline_line, on_progress, sessions_only=not paths)
     except InputError as error:
         raise UsageError(str(error)) from None
-    if skipped > MAX_SKIPS_SHOWN:
-        print(f"loopsight: skipped {skipped - MAX_SKIPS_SHOWN:,} more", file=sys.stderr)
-    replay = analysis.replay
-    replay.finish()
-    summary = asyncio.run(summarize(replay.engine.views, replay.head.now, "analyze"))
-    summary.coverage = to_builtins(receiver.coverage.report())
-    summary.health = receiver.health() | {"lines_skipped": skipped, "faults": faults.by_part.total()}
+    summary = _summary(analysis, receiver, faults)
+    summary.input = read = _input_read(outcome, summary)
+    summary.health["lines_skipped"] = read.skipped_count
+    if folders:
+        read.programs = programs_in(folders, outcome.files_read, analysis.conversations_by_service)
     if as_json:
         sys.stdout.buffer.write(json.format(json.encode(summary)) + b"\n")
+    if as_json or not summary.steps:
+        _note_skips(outcome)
     if not summary.steps:
-        spans, logs = summary.health["spans_received"], summary.health["logs_received"]
-        raise UsageError(
-            f"no agent spans or events among {spans:,} spans and {logs:,} log records, so nothing was judged. "
-            "Instrument the agent framework, or name your own attributes in a config file's `attributes:` section"
-        )
+        if paths:
+            raise UsageError(_nothing_judged(summary))
+        print("loopsight:", "\n".join(map(printable, nothing_found(read.programs))), file=sys.stderr)
+        return 2
     if html:
         try:
             write_page(html, summary, title=settings.reporting.report_title, trace_url=settings.reporting.trace_url)
         except OSError as error:
             raise UsageError(f"cannot write {html}: {error.strerror}") from None
-    if not as_json:
+    if not as_json and paths:
         print_summary(summary, trial=True)
+    elif not as_json:
+        print_sessions(summary, read)
     return int(bool(summary.alerts))
+
+
+def _summary(analysis: Analysis, receiver: Receiver, faults: Faults) -> Summary:
+    replay = analysis.replay
+    replay.finish()
+    summary = asyncio.run(summarize(replay.engine.views, replay.head.now, "analyze"))
+    summary.coverage = to_builtins(receiver.coverage.report())
+    summary.health = receiver.health() | {"faults": faults.by_part.total()}
+    if summary.evicted.get("conversations"):
+        summary.conversation_count = analysis.conversations_by_service.total()
+        summary.left_out["conversations"] = summary.conversation_count - len(summary.conversations)
+    return summary
+
+
+def _input_read(outcome: Outcome, summary: Summary) -> InputRead:
+    for key, noun in _UNUSABLE.items():
+        if count := summary.health[key]:
+            outcome.skipped(Skip("", 0, f"{counted(count, noun)} had no usable id, or could not be read"))
+    alerted = (id for entry in summary.alerts for id in (entry.conversation_id, *entry.evidence.conversations))
+    return InputRead(
+        files_read=outcome.files_read.total(),
+        skipped_count=outcome.skip_count,
+        skipped=[Skipped(_encodable(skip.file), skip.line or None, _encodable(skip.cause)) for skip in outcome.skips],
+        files_passed_over=outcome.files_passed_over,
+        session_files={
+            id: _encodable(str(outcome.session_files[id][1])) for id in alerted if id in outcome.session_files
+        },
+    )
+
+
+def _encodable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
+def _note_skips(outcome: Outcome) -> None:
+    for skip in outcome.skips:
+        print(f"loopsight: skipped {printable(str(skip))}", file=sys.stderr)
+    if more := outcome.skip_count - len(outcome.skips):
+        print(f"loopsight: skipped {more:,} more", file=sys.stderr)
+
+
+def _nothing_judged(summary: Summary) -> str:
+    spans, logs = summary.health["spans_received"], summary.health["logs_received"]
+    return (
+        f"no agent spans or events among {spans:,} spans and {logs:,} log records, so nothing was judged. "
+        "Instrument the agent framework, or name your own attributes in a config file's `attributes:` section"
+    )

@@ -21,6 +21,10 @@ _EPILOG = (
     "Each flag is also a variable: --warning-threshold is LOOPSIGHT_WARNING_THRESHOLD or AGENTSONAR_WARNING_THRESHOLD. "
     "A flag beats a variable, which beats --config."
 )
+_FILES = (
+    "OTLP in JSON or protobuf; an export of Jaeger, Tempo, Grafana, Zipkin or Langfuse; the Python SDK's console "
+    "output; a coding agent's session; a timeline; a folder of them; or - for standard input"
+)
 
 
 class Command(Struct):
@@ -79,7 +83,8 @@ COMMANDS = {
         "Stand in for AgentSonar's sidecar.py, on one port, until /shutdown.", ("listening", *_SERVICE), _serve
     ),
     "analyze": Command(
-        "Judge recorded telemetry. Exits 0 if it is clean, 1 on alerts and 2 on bad input.",
+        "Judge recorded telemetry, or with no file the sessions of the coding agents on this machine. "
+        "Exits 0 without alerts, 1 with alerts and 2 on bad input.",
         (*_DETECTION, "reporting"),
         _analyze,
     ),
@@ -106,7 +111,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():
-        operand = {"analyze": " FILE...", "report": " RUN_DIR"}.get(name, "")
+        operand = {"analyze": " [FILE...]", "report": " RUN_DIR"}.get(name, "")
         own = commands.add_parser(
             name,
             help=command.description,
@@ -115,8 +120,7 @@ def make_parser() -> argparse.ArgumentParser:
             epilog=_EPILOG if "rules" in command.sections else None,
         )
         if name == "analyze":
-            kinds = "OTLP/JSON, Jaeger's JSON, transcripts or timelines; gzipped or not; a folder; - for standard input"
-            own.add_argument("files", nargs="+", metavar="FILE", help=kinds)
+            own.add_argument("files", nargs="*", metavar="FILE", help=_FILES)
             own.add_argument("--json", action="store_true", help="print the summary as JSON")
             own.add_argument("--html", type=Path, metavar="FILE", help="also write the report page here")
         elif name == "report":

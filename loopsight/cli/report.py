@@ -8,6 +8,7 @@ from msgspec import structs
 
 from exporters.reports import write_reports
 from exporters.summary import summarize
+from exporters.summary_types import InputRead, Skipped
 from loopsight.config.settings import Reporting, UsageError
 from loopsight.runtime.faults import Faults
 from loopsight.storage.restore import restore
@@ -21,17 +22,19 @@ def rebuild(path: Path, reporting: Reporting) -> None:
         restored = restore(folder, Faults())
         if restored is None:
             raise UsageError(f"{folder} holds no timeline.jsonl that opens with loopsight's session_start line")
+        lost = []
         if restored.damaged_lines:
-            print(
-                f"loopsight: skipped {restored.damaged_lines} unfinished or damaged timeline line(s)", file=sys.stderr
-            )
+            lost.append(Skipped("", None, f"{restored.damaged_lines} unfinished or damaged timeline line(s)"))
+            print(f"loopsight: skipped {lost[-1].cause}", file=sys.stderr)
         if restored.checkpoint_unreadable:
             print("loopsight: the checkpoint cannot be read, so the timeline was replayed", file=sys.stderr)
         if not restored.whole:
-            print("loopsight: there is no checkpoint, and the start of the timeline was rotated away", file=sys.stderr)
+            lost.append(Skipped("", None, "there is no checkpoint, and the start of the timeline was rotated away"))
+            print(f"loopsight: {lost[-1].cause}", file=sys.stderr)
         restored.finish()
         summary = asyncio.run(summarize(restored.engine.views, restored.head.now, restored.head.session_id))
         summary.coverage = restored.head.coverage
+        summary.input = InputRead(1, len(lost), lost) if lost else None
         given = {
             name: value for name, value in structs.asdict(reporting).items() if value != getattr(Reporting(), name)
         }

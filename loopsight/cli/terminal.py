@@ -1,9 +1,6 @@
 """What the commands print for a person."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from time import monotonic
+from collections.abc import Iterable, Iterator, Sequence
 
 from engine.failure_classes import FAILURE_CLASSES
 from exporters.entries import Entry
@@ -15,41 +12,23 @@ MAX_ROWS = 10
 MAX_INCIDENTS = 20
 MAX_ENTRIES = 6
 MAX_EVIDENCE = 6
-PROGRESS_SECONDS = {True: 0.5, False: 10.0}
-"""By whether standard error is a terminal."""
-_STYLES = {"CRITICAL": "bold red", "WARNING": "bold yellow"}
+STYLES = {"CRITICAL": "bold red", "WARNING": "bold yellow"}
 
 Line = list[tuple[str, str]]
 """Pieces of text, and the style of each."""
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """Silent for an input that is soon read."""
-    terminal = sys.stderr.isatty()
-    shown = started = monotonic()
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        if monotonic() - shown > PROGRESS_SECONDS[terminal]:
-            shown = monotonic()
-            share = f" of {total >> 20:,} MB ({done / total:.0%})" if done <= total else " MB"
-            print(f"Read {done >> 20:,}{share}", end="\x1b[K\r" if terminal else "\n", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if terminal and shown != started:
-            print(end="\x1b[K", file=sys.stderr, flush=True)
-
-
 def print_summary(summary: Summary, *, trial: bool) -> None:
     """A trial ends with what these settings would have saved."""
+    print_lines(_lines(summary, trial))
+
+
+def print_lines(lines: Iterable[Line]) -> None:
     from rich.console import Console
     from rich.text import Text
 
     console = Console(highlight=False, soft_wrap=True)
-    for line in _lines(summary, trial):
+    for line in lines:
         console.print(Text.assemble(*((printable(text), style) for text, style in line)))
 
 
@@ -58,9 +37,7 @@ def _lines(summary: Summary, trial: bool) -> Iterator[Line]:
     calls = f"{counted(summary.llm_calls, 'model call')}, {counted(sum(summary.tool_calls.values()), 'tool call')}"
     conversations = counted(summary.conversation_count, "conversation")
     yield [(f"{conversations}, {calls}, {tokens}, {dollars(summary.usd)}", "bold")]
-    if summary.unpriced_models:
-        names = ", ".join(name or "(not named)" for name in summary.unpriced_models[:MAX_ROWS])
-        yield [(f"Unpriced: {names}. Add rates under `prices:` in a config file.", "yellow")]
+    yield from unpriced(summary)
     yield from _table("Delegations", [(f"{e.count:,}", f"{e.source} -> {e.target}") for e in summary.delegations])
     spenders = [(dollars(a.usd), f"{a.name or '(not named)'} in {a.service}") for a in summary.agents]
     yield from _table("Spend by agent", spenders)
@@ -72,17 +49,46 @@ def _lines(summary: Summary, trial: bool) -> Iterator[Line]:
     yield []
     if len(incidents) > MAX_INCIDENTS:
         yield [(f"{len(incidents) - MAX_INCIDENTS:,} more incidents are not shown; --json lists them all.", "dim")]
-    if summary.evicted:
-        dropped = ", ".join(f"{count:,} {kind}" for kind, count in summary.evicted.items())
-        yield [(f"Dropped to stay within the memory limits: {dropped}.", "dim")]
+    yield from left_out(summary)
     if not incidents:
-        yield [("No incidents: these settings would have raised none." if trial else "No incidents.", "bold green")]
+        yield no_incidents(
+            summary, "No incidents: these settings would have raised none." if trial else "No incidents."
+        )
     elif trial:
         after = [incident.usd_after_alert for incident in incidents if incident.usd_after_alert is not None]
         spent = f"{sum(incident.tokens_after_alert for incident in incidents):,} tokens"
         spent += f", {dollars(sum(after) if after else None)}"
         yield [(f"These settings would have raised {counted(len(incidents), 'incident')}. ", "bold")]
         yield [(f"Spent after they would have fired: {spent}.", "bold")]
+
+
+def unpriced(summary: Summary) -> Iterator[Line]:
+    if summary.unpriced_models:
+        names = ", ".join(name or "(not named)" for name in summary.unpriced_models[:MAX_ROWS])
+        yield [(f"Unpriced: {names}. Add rates under `prices:` in a config file.", "yellow")]
+
+
+def left_out(summary: Summary) -> Iterator[Line]:
+    if summary.evicted:
+        dropped = ", ".join(f"{count:,} {kind}" for kind, count in summary.evicted.items())
+        yield [(f"Let go to stay within the memory limits: {dropped}. Their spend is in the totals.", "dim")]
+    if not (read := summary.input):
+        return
+    if read.files_passed_over:
+        yield [(f"Passed over {counted(read.files_passed_over, 'empty or unrelated file')}.", "dim")]
+    if read.skipped_count:
+        places = counted(read.skipped_count, "place")
+        yield [(f"Input was skipped in {places}, so the totals may be too low:", "bold yellow")]
+        for skip in read.skipped[:MAX_ROWS]:
+            yield [(f"  {skip.place}: " if skip.file else "  ", ""), (skip.cause, "yellow")]
+        if read.skipped_count > MAX_ROWS:
+            yield [(f"  and {read.skipped_count - MAX_ROWS:,} more", "dim")]
+
+
+def no_incidents(summary: Summary, words: str) -> Line:
+    if summary.partly_read:
+        return [("No incidents in the part that could be read.", "bold yellow")]
+    return [(words, "bold green")]
 
 
 def _table(title: str, rows: Sequence[tuple[str, str]]) -> Iterator[Line]:
@@ -113,7 +119,7 @@ def _incident(incident: Incident, entries: list[Entry]) -> Iterator[Line]:
     explanation = FAILURE_CLASSES[cause.failure_class]
     severity = incident.severity or cause.severity
     yield []
-    yield [(severity, _STYLES[severity]), (f" {explanation.title}", "bold"), (f"  {where.service} {where.id}", "dim")]
+    yield [(severity, STYLES[severity]), (f" {explanation.title}", "bold"), (f"  {where.service} {where.id}", "dim")]
     for entry in entries[:MAX_ENTRIES]:
         yield [(f"  {entry.failure_class}: ", "cyan"), (entry.summary, "")]
         for sign in (*entry.evidence.signs, *entry.evidence.covers)[:MAX_EVIDENCE]:

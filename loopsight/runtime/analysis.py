@@ -1,7 +1,10 @@
 """Turns what `analyze` reads into the engine's inputs."""
 
+from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 
+from engine.conversation_ids import is_plainly_unique
 from engine.core import Engine, OnFault
 from engine.inputs import Configuration, Finish, Steps, Tick
 from engine.steps import Step, known_at
@@ -15,6 +18,10 @@ from otel_receiver.files import InputError
 
 TICK_SECONDS = 1.0
 DISORDER_SECONDS = 5.0
+MAX_COUNTED_CONVERSATIONS = 500_000
+"""Past this many, one that comes back may count again."""
+
+_place = attrgetter("service", "conversation", "trace")
 
 
 class Analysis:
@@ -23,6 +30,9 @@ class Analysis:
         self.replay = Replay(engine, Head(), instead=configuration)
         self._pricer = pricer
         self._now = self._ticked = 0.0
+        self._conversations: set[int] = set()
+        self.conversations_by_service: Counter[str] = Counter()
+        """Unlike the engine's count, this one keeps those that the engine has let go to save memory."""
 
     def read_timeline_line(self, text: bytes) -> None:
         """A timeline has its own clock, and its own stops and resumes."""
@@ -34,6 +44,7 @@ class Analysis:
             raise InputError(str(error)) from None
         if isinstance(record, Steps | Finish):
             self._pricer.price(record.steps)
+            self._count_conversations(record.steps)
         if record:
             self.replay.add(record)
 
@@ -44,6 +55,7 @@ class Analysis:
         sender's wrong clock, cost nobody their counts.
         """
         self._pricer.price(steps)
+        self._count_conversations(steps)
         start = 0
         for at, step in enumerate(steps):
             ended = known_at(step)
@@ -54,3 +66,13 @@ class Analysis:
             elif ended > self._now:
                 self._now = ended
         self.replay.add(Steps(self._now, steps[start:]))
+
+    def _count_conversations(self, steps: Sequence[Step]) -> None:
+        for service, id, trace in dict.fromkeys(map(_place, steps)):
+            # As in the engine, an id that is plainly unique means one conversation in every service.
+            key = hash(id if id == trace or is_plainly_unique(id) else (service, id))
+            if key not in self._conversations:
+                self.conversations_by_service[service] += 1
+                if len(self._conversations) >= MAX_COUNTED_CONVERSATIONS:
+                    self._conversations.clear()
+                self._conversations.add(key)

@@ -1,6 +1,7 @@
 """OTLP/JSON as typed structs. Unknown fields are skipped, and 64-bit integers may be strings or numbers."""
 
 import re
+from base64 import urlsafe_b64decode
 from collections.abc import Mapping
 from typing import Annotated, TypeVar
 
@@ -11,8 +12,11 @@ from otel_receiver.decode.model import DecodeError, Plain, Span
 
 T = TypeVar("T")
 HexId = Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{0,32}\Z")]
+Id = Annotated[str, Meta(pattern=r"(?a)\A(?:[0-9a-fA-F]{0,32}|[\w+/-]{11}=|[\w+/-]{22}==)\Z")]
+"""OTLP asks for hex, but protobuf's own JSON mapping, and so Tempo, writes base64."""
 Nanoseconds = Annotated[int, Meta(ge=0)]
 
+_PATTERN = re.compile(r"`str` matching regex .*?(?= - at `|$)")
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
@@ -77,8 +81,11 @@ class SpanEvent(Message):
 
 
 class Link(Message):
-    span_id: HexId | None = None
+    span_id: Id | None = None
     attributes: list[KeyValue] | None = None
+
+    def __post_init__(self) -> None:
+        self.span_id = as_hex(self.span_id)
 
 
 _NO_VALUE = AnyValue()
@@ -87,9 +94,9 @@ _NO_VALUE = AnyValue()
 class JsonSpan(Message):
     """Other formats build these too, with `key_values` for their attributes."""
 
-    trace_id: HexId | None = None
-    span_id: HexId | None = None
-    parent_span_id: HexId | None = None
+    trace_id: Id | None = None
+    span_id: Id | None = None
+    parent_span_id: Id | None = None
     name: str | None = None
     start_time_unix_nano: Nanoseconds | None = None
     end_time_unix_nano: Nanoseconds | None = None
@@ -104,6 +111,8 @@ class JsonSpan(Message):
         keys = tuple([pair.key or "" for pair in pairs])
         values = [pair.value or _NO_VALUE for pair in pairs]
         trace, span, parent = self.trace_id or "", self.span_id or "", self.parent_span_id or ""
+        if "=" in span or "=" in trace or "=" in parent:
+            trace, span, parent = as_hex(trace), as_hex(span), as_hex(parent)
         return trace.lower(), span.lower(), parent.lower(), keys, values, self
 
 
@@ -119,6 +128,20 @@ class ResourceSpans(Message):
 
 class TracesRequest(Message):
     resource_spans: list[ResourceSpans] | None = None
+    misspelt: msgspec.Raw = msgspec.field(name="resource_spans", default=msgspec.Raw())
+
+    def __post_init__(self) -> None:
+        refuse_snake_case(self.misspelt)
+
+
+def refuse_snake_case(field: msgspec.Raw) -> None:
+    """Unknown fields are skipped, so such a request would otherwise pass for an empty one."""
+    if field:
+        raise ValueError("keys must be in lowerCamelCase, such as resourceSpans and resourceLogs")
+
+
+def as_hex(id: str | None) -> str:
+    return urlsafe_b64decode(id).hex() if id and id[-1] == "=" else id or ""
 
 
 def key_values(values: Mapping[str, Plain]) -> list[KeyValue]:
@@ -138,4 +161,4 @@ def decode_json(body: bytes, shape: type[T]) -> T:
     except RecursionError:
         raise DecodeError("invalid OTLP/JSON: nested too deeply") from None
     except ValueError as error:
-        raise DecodeError(f"invalid OTLP/JSON: {error}") from None
+        raise DecodeError(f"invalid OTLP/JSON: {_PATTERN.sub('an id of 8 or 16 bytes in hex', str(error))}") from None

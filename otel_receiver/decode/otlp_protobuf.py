@@ -112,6 +112,9 @@ class Request:
             ]
             yield each.resource.attributes[:], scopes
 
+    def bare_records(self) -> Iterator[Any]:
+        return (record for each in self._message.resources for one in each.scopes for record in one.records)
+
     def _records(self, records: list[Any], resource_index: int, scope_index: int) -> Records:
         for index, record in enumerate(records):
             columns = record.attributes

@@ -1,32 +1,118 @@
-"""Tells a file's format from one of its records."""
+"""Tells a file's format from its start."""
 
-from enum import Enum
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from json import detect_encoding
 
-from otel_receiver.decode import DecodeError, fields_of
+from msgspec import Struct
+
+from otel_receiver.decode import DecodeError, Fields, fields_of
+from otel_receiver.files import frames
+from otel_receiver.files.content import Content
+from otel_receiver.files.exports import EXPORTS, Export
+from otel_receiver.files.exports.otlp import OtlpMessages, signal_of
+from otel_receiver.files.listing import File
+from otel_receiver.files.outcome import Skip, Unreadable
+from otel_receiver.files.records import Record, leading_fields, records
 from otel_receiver.sessions.programs import Transcripts, program_of
 
+KNOWN = "OTLP, an export of Jaeger, Tempo, Grafana, Zipkin or Langfuse, console output, a session or a timeline"
+SAMPLE_BYTES = {"named": 64 << 20, "json": 8 << 20, "text": 1 << 20}
+"""How far a file is searched for a record of a known format. One that was only found in a folder is given up sooner."""
+MAX_UNKNOWN_OBJECTS = 1000
 
-class Format(Enum):
-    OTLP = "OTLP/JSON"
-    JAEGER = "Jaeger's JSON"
-    TIMELINE = "a loopsight timeline"
+_SQLITE = b"SQLite format 3\0"
+_CONTROL_CHARACTERS = re.compile(r"[\x01-\x06\x0f-\x1a]")
+_ARCHIVES = {b"PK\x03\x04": "a zip archive; unpack it first", b"PAR1": "Parquet; export JSON or JSONL instead"}
 
 
-def format_of(text: bytes) -> Format | type[Transcripts] | None:
-    """None for a JSON object of no known format. Raises DecodeError for anything else."""
-    if not text.lstrip().startswith((b"{", b"\xef\xbb\xbf")):
-        raise DecodeError("not a JSON object")
-    fields = fields_of(text)
-    if fields.keys() & {"resourceSpans", "resourceLogs", "resourceMetrics"}:
-        return Format.OTLP
-    if fields.keys() & {"resource_spans", "resource_logs"}:
-        raise DecodeError("OTLP/JSON needs keys in lowerCamelCase, such as resourceSpans")
-    if b'"resourceSpans"' in bytes(memoryview(fields.get("result", b""))[:64]):
-        return Format.OTLP
+class Timeline:
+    """loopsight's own."""
+
+
+class Database:
+    """SQLite, which is not read as a stream."""
+
+
+Kind = type[Export] | type[Transcripts] | type[Timeline] | type[Database]
+
+
+class Format(Struct):
+    kind: Kind
+    split: Callable[[Iterator[bytes]], Iterator[Record]]
+
+
+class Unrelated(Exception):
+    """The file is empty, or of no known format."""
+
+    def __init__(self, file: File, cause: str, line: int = 0) -> None:
+        super().__init__(str(Skip(file.name, line, cause)))
+
+
+def format_of(file: File, content: Content) -> Format:
+    """Raises Unrelated, or Unreadable if a fault came before the format could be told."""
+    head = content.head
+    encoding = detect_encoding(head)
+    text = head.decode(encoding, "ignore")
+    split = partial(records, encoding=encoding)
+    if head.startswith(_SQLITE):
+        return Format(Database, split)
+    if archive := _ARCHIVES.get(head[:4]) or (head[257:262] == b"ustar" and "a tar archive; unpack it first"):
+        raise Unrelated(file, f"it is {archive}")
+    if frames.LENGTH_PREFIXED.match(head):
+        return Format(OtlpMessages, frames.length_prefixed)
+    if _CONTROL_CHARACTERS.search(head.decode("latin-1")) and _is_bare_request(file, content):
+        return Format(OtlpMessages, frames.bare_request)
+    if _CONTROL_CHARACTERS.search(text):
+        raise Unrelated(file, "it is binary, and not OTLP protobuf")
+    size = SAMPLE_BYTES["named" if file.named else "json" if text.lstrip().startswith(("{", "[")) else "text"]
+    return Format(_kind_in(file, content, split(content.sample(size))), split)
+
+
+def _is_bare_request(file: File, content: Content) -> bool:
+    """Protobuf of other kinds may start in the same way."""
+    if not frames.BARE_REQUEST.match(content.head):
+        return False
+    if file.named or b"service.name" in content.head:
+        return True
+    with suppress(Unreadable, DecodeError):
+        return signal_of(next(frames.bare_request(content.sample(SAMPLE_BYTES["json"]))).text) == "traces"
+    return False
+
+
+def _kind_in(file: File, content: Content, sample: Iterator[Record]) -> Kind:
+    faults: list[tuple[str, int]] = []
+    unknown = False
+
+    def objects() -> Iterator[Record]:
+        for record in sample:
+            if record.fault and not faults:
+                faults.append((record.fault, record.line))
+            if record.text.startswith(b"{"):
+                yield record
+
+    for record in islice(objects(), None if file.named else MAX_UNKNOWN_OBJECTS):
+        try:
+            fields, unknown = fields_of(record.text), True
+        except DecodeError as error:
+            fields, faults[:] = leading_fields(record.text), faults or [(str(error), record.line)]
+        with suppress(DecodeError):
+            if kind := _kind_of(fields, file):
+                return kind
+    if content.fault:
+        raise Unreadable(content.fault)
+    if faults and not unknown:
+        raise Unrelated(file, *faults[0])
+    raise Unrelated(file, f"it is not {KNOWN}" if unknown else "it is empty")
+
+
+def _kind_of(fields: Fields, file: File) -> Kind | None:
     if fields.keys() >= {"ts", "event", "data"}:
-        return Format.TIMELINE
-    if "spans" in fields and fields.keys() & {"traceID", "processes"}:
-        return Format.JAEGER
-    if "data" in fields and (fields.keys() >= {"total", "errors"} or b'"spanID"' in text):
-        return Format.JAEGER
-    return program_of(fields)
+        return Timeline
+    if export := next((export for export in EXPORTS if export.recognises(fields)), None):
+        return export
+    # Notes and saved tool results lie among the sessions, and may quote one.
+    return program_of(fields) if file.named or ".json" in file.path.name else None

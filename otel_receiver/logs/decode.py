@@ -2,12 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import Raw, Struct, field
 
 from otel_receiver.decode import Encoding, decode_json, service_of
 from otel_receiver.decode.keys import Keys
 from otel_receiver.decode.model import Attribute, Value
-from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Message, Nanoseconds, Resource, Scope
+from otel_receiver.decode.otlp_json import (
+    AnyValue,
+    Id,
+    KeyValue,
+    Message,
+    Nanoseconds,
+    Resource,
+    Scope,
+    as_hex,
+    refuse_snake_case,
+)
 from otel_receiver.decode.otlp_protobuf import Request, RequestType
 from otel_receiver.decode.values import as_text
 
@@ -20,8 +30,8 @@ class LogRecord(Message):
     event_name: str | None = None
     body: AnyValue | None = None
     attributes: list[KeyValue] | None = None
-    trace_id: HexId | None = None
-    span_id: HexId | None = None
+    trace_id: Id | None = None
+    span_id: Id | None = None
 
 
 class _ScopeLogs(Message):
@@ -36,6 +46,10 @@ class _ResourceLogs(Message):
 
 class _JsonRequest(Message):
     resource_logs: list[_ResourceLogs] | None = None
+    misspelt: Raw = field(name="resource_logs", default=Raw())
+
+    def __post_init__(self) -> None:
+        refuse_snake_case(self.misspelt)
 
 
 _PROTOBUF = RequestType(
@@ -77,11 +91,13 @@ def decode_logs(body: bytes, encoding: Encoding) -> list[LogGroup]:
 
 def _json_resources(body: bytes) -> _Resources:
     for each in decode_json(body, _JsonRequest).resource_logs or ():
-        scopes = [(logs.scope, _json_records(logs.log_records or ())) for logs in each.scope_logs or ()]
+        scopes = [(logs.scope, json_records(logs.log_records or ())) for logs in each.scope_logs or ()]
         yield (each.resource.attributes if each.resource else None) or (), scopes
 
 
-def _json_records(records: Iterable[LogRecord]) -> Records:
+def json_records(records: Iterable[LogRecord]) -> Records:
     for record in records:
+        if record.trace_id or record.span_id:
+            record.trace_id, record.span_id = as_hex(record.trace_id), as_hex(record.span_id)
         pairs = record.attributes or ()
         yield record, tuple([pair.key or "" for pair in pairs]), [pair.value for pair in pairs]

@@ -122,7 +122,7 @@ def _files(data, folder):
     (folder / "s.jsonl").write_bytes(data)
     with _service(live=False) as service, suppress(InputError):
         on_line = Analysis(Configuration(seeds.JUMPY), _PRICER, Faults()).read_timeline_line
-        read_files([folder / "s.jsonl"], service.receiver, on_line, lambda _: None, lambda *_: None)
+        read_files([folder / "s.jsonl"], service.receiver, on_line, lambda *_: None)
     with _service() as service:
         if read := Watcher([folder], service.receiver.coverage, WatchMemory(), SECRET).poll(T0):
             service.intake.submit(read, T0)

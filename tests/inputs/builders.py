@@ -40,7 +40,8 @@ def analyze(*paths):
     analysis = Analysis(Configuration(), Pricer({}), None)
     analysis.replay.add = lambda record: sink.steps.extend(getattr(record, "steps", ()))
     on_line = analysis.read_timeline_line
-    read_files(paths, sink.receiver, on_line, sink.skipped.append, lambda *progress: sink.progress.append(progress))
+    sink.outcome = read_files(paths, sink.receiver, on_line, lambda *progress: sink.progress.append(progress))
+    sink.skipped = list(map(str, sink.outcome.skips))
     return sink
 
 

@@ -82,11 +82,11 @@ def test_a_truncated_gzip_keeps_what_came_before(file):
     [
         (b"", "empty"),
         (b"a,b\n1,2\n", ":1: not a JSON object"),
-        (b'{"hello": 1}', "not OTLP/JSON"),
+        (b'{"hello": 1}', "not OTLP, an export of"),
         (b'{\n "resourceSpans": [\n  oops\n ]\n}', ":3: invalid JSON"),
         (b'{"resourceSpans": 5}', r"\$.resourceSpans"),
-        (b'{"resource_spans": []}', "lowerCamelCase"),
-        (b"\x0a\x05\x12\x03\x0a\x01x", "binary"),
+        (b"\x0a\x05\x12\x03\x0a\x01x", "invalid OTLP protobuf"),
+        (b"\x7fELF\x02\x01", "binary"),
         (b"PK\x03\x04", "zip"),
         (b"\x1f\x8b\x08", "gzip"),
         (b'{"data": null, "total": 0, "errors": [{"code": 404}]}', "holds no trace"),
@@ -99,7 +99,7 @@ def test_a_file_with_nothing_readable_is_an_error(file, data, cause):
         analyze(file(data))
 
 
-def test_a_folder_skips_unrelated_files_with_a_note(file, tmp_path):
+def test_a_folder_passes_over_unrelated_files(file, tmp_path):
     file("# Notes", "notes.md")
     with pytest.raises(InputError, match="no file in this folder"):
         analyze(tmp_path)
@@ -107,7 +107,7 @@ def test_a_folder_skips_unrelated_files_with_a_note(file, tmp_path):
         analyze(tmp_path / "missing")
     sink = analyze(tmp_path, file(LINES, "deep/er/data.txt"))
     assert sink.usage() == USAGE
-    assert ["notes.md" in note for note in sink.skipped] == [True]
+    assert (sink.skipped, sink.outcome.files_passed_over) == ([], 1)
 
 
 def test_a_run_folder_is_replayed_oldest_part_first(file, tmp_path):
@@ -151,7 +151,7 @@ def test_jaeger(file):
 
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_jaeger_download_is_read_in_blocks_and_keeps_what_precedes_a_cut(file, monkeypatch, indent):
-    monkeypatch.setattr("otel_receiver.files.download.BLOCK_LENGTH", 97)
+    monkeypatch.setattr("otel_receiver.files.content.BLOCK_BYTES", 97)
     tags = [{"key": "gen_ai.operation.name", "value": "chat"}, {"key": "gen_ai.usage.input_tokens", "value": 7}]
     spans = [{"traceID": f"{n:x}", "spanID": "1", "startTime": 5, "duration": 1, "tags": tags} for n in range(1, 41)]
     traces = [{"traceID": one["traceID"], "spans": [one], "processes": {}} for one in spans]

@@ -1,18 +1,15 @@
 """The JSON that Jaeger's "Download JSON" button and its `/api/traces` give."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Struct, field
 
-from otel_receiver.decode import Batch, DecodeError, Group, JsonSpan, Plain, parse
-from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Link, SpanEvent, Status
-from otel_receiver.decode.values import UNKNOWN_SERVICE
-from otel_receiver.files.records import Record, parts
+from otel_receiver.decode import DecodeError, Fields, JsonSpan, Plain, parse
+from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Link, SpanEvent
+from otel_receiver.files.exports.model import Export, Telemetry, first_item
+from otel_receiver.files.exports.spans import Microseconds, Placed, failure, grouped, scope_in
+from otel_receiver.files.records import Record
 from otel_receiver.scalars import name_of
-
-_ERROR = 2
-_Microseconds = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class _Tag(Struct, gc=False):
@@ -37,8 +34,8 @@ class _Process(Struct, gc=False):
 class _Span(Struct, gc=False):
     trace: HexId = field(name="traceID")
     span: HexId = field(name="spanID")
-    start: _Microseconds = field(name="startTime")
-    duration: _Microseconds = 0
+    start: Microseconds = field(name="startTime")
+    duration: Microseconds = 0
     name: str = field(name="operationName", default="")
     references: list[_Reference] | None = None
     tags: list[_Tag] | None = None
@@ -52,32 +49,31 @@ class _Trace(Struct):
     processes: dict[str, _Process] | None = None
 
 
-class _Download(Struct):
-    data: list[Raw] | None = None
+class _Download(_Trace):
+    """Or one trace by itself."""
+
+    data: list[_Trace] | None = None
 
 
-def traces_of(records: Iterable[Record]) -> Iterator[Record]:
-    """Splits each download into its traces, so that one is decoded at a time and a bad one costs no other."""
-    for record in records:
-        try:
-            traces = parse(record[1], _Download).data
-        except DecodeError:
-            traces = None
-        yield from parts(record, traces) if traces else [record]
+class Jaeger(Export):
+    @staticmethod
+    def recognises(fields: Fields) -> bool:
+        if "data" in fields:
+            return fields.keys() >= {"total", "errors"} or Jaeger.recognises(first_item(fields["data"]))
+        return "spans" in fields and bool(fields.keys() & {"traceID", "processes"})
+
+    def read(self, record: Record) -> Telemetry:
+        download = parse(record.whole(), _Download)
+        traces = [download] if download.data is None else download.data
+        if any(trace.spans is None for trace in traces):
+            raise DecodeError("Jaeger's JSON holds no trace")
+        return Telemetry(grouped(_placed(span, trace) for trace in traces for span in trace.spans or ()))
 
 
-def batch_of(text: bytes) -> Batch:
-    trace = parse(text, _Trace)
-    if trace.spans is None:
-        raise DecodeError("Jaeger's JSON holds no trace")
-    groups: dict[tuple[str, str], list[JsonSpan]] = {}
-    for span in trace.spans:
-        process = span.process or (trace.processes or {}).get(span.process_id)
-        tags = {tag.key: tag.value for tag in span.tags or ()}
-        scope = name_of(tags.get("otel.scope.name") or tags.get("otel.library.name"))
-        service = name_of(process and process.service) or UNKNOWN_SERVICE
-        groups.setdefault((service, scope), []).append(_span(span, tags))
-    return [Group(service, scope, map(JsonSpan.as_span, spans)) for (service, scope), spans in groups.items()]
+def _placed(span: _Span, trace: _Trace) -> Placed:
+    process = span.process or (trace.processes or {}).get(span.process_id)
+    tags = {tag.key: tag.value for tag in span.tags or ()}
+    return process and process.service, scope_in(tags), _span(span, tags)
 
 
 def _span(span: _Span, tags: dict[str, Plain]) -> JsonSpan:
@@ -86,7 +82,6 @@ def _span(span: _Span, tags: dict[str, Plain]) -> JsonSpan:
     references = span.references or []
     parent = next((ref for ref in references if ref.kind == "CHILD_OF" and ref.trace.zfill(32) == trace), None)
     failed = tags.get("otel.status_code") == "ERROR" or tags.get("error") in (True, "true")
-    description = tags.get("otel.status_description")
     return JsonSpan(
         trace_id=trace,
         span_id=span.span.zfill(16),
@@ -95,7 +90,7 @@ def _span(span: _Span, tags: dict[str, Plain]) -> JsonSpan:
         start_time_unix_nano=span.start * 1000,
         end_time_unix_nano=(span.start + span.duration) * 1000,
         attributes=_attributes(span.tags),
-        status=Status(_ERROR, description if isinstance(description, str) else None) if failed else None,
+        status=failure(tags.get("otel.status_description")) if failed else None,
         events=[_event(log) for log in span.logs or ()],
         links=[Link(ref.span.zfill(16)) for ref in references if ref is not parent],
     )

@@ -1,0 +1,100 @@
+"""A file's bytes, decompressed, in blocks. Its start can be looked at before it is read, even in a pipe."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from otel_receiver.files.outcome import Unreadable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+BLOCK_BYTES = 128 << 10
+HEAD_BYTES = 4096
+MAX_RECORD_BYTES = 512 << 20
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class Content:
+    def __init__(self, source: BinaryIO, on_read: Callable[[int], None]) -> None:
+        self._source = io.BufferedReader(_Counted(source, on_read), BLOCK_BYTES)
+        self._stream: io.BufferedIOBase | None = None
+        self._compression = ""
+        self._sampled: deque[bytes] = deque()
+        self.fault = ""
+        """Why reading has ended early, if it has."""
+        self.head = b""
+        for block in self.sample(HEAD_BYTES):
+            self.head += block[: HEAD_BYTES - len(self.head)]
+
+    def sample(self, size: int) -> Iterator[bytes]:
+        """The first blocks, until they hold `size` bytes. They are kept for `blocks`."""
+        for block in list(self._sampled):
+            size -= len(block)
+            yield block
+        while size > 0 and (block := self._read()):
+            size -= len(block)
+            self._sampled.append(block)
+            yield block
+
+    def blocks(self) -> Iterator[bytes]:
+        """All of them, once. Raises Unreadable after the last that is sound."""
+        while self._sampled:
+            yield self._sampled.popleft()
+        yield from iter(self._read, b"")
+        if self.fault:
+            raise Unreadable(self.fault)
+
+    def _read(self) -> bytes:
+        try:
+            self._stream = self._stream or self._decompressed()
+            return b"" if self.fault else self._stream.read1(BLOCK_BYTES)
+        except EOFError:
+            self.fault = f"the {self._compression} stream is cut short"
+        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
+            self.fault = f"the {self._compression} stream is damaged"
+        except OSError as error:
+            self.fault = error.strerror or "reading failed"
+        return b""
+
+    def _decompressed(self) -> io.BufferedIOBase:
+        magic = self._source.peek(len(ZSTD_MAGIC))
+        if magic.startswith(_GZIP_MAGIC):
+            self._compression = "gzip"
+            return gzip.GzipFile(fileobj=self._source)
+        if magic.startswith(ZSTD_MAGIC):
+            self._compression = "zstd"
+            return zstd.ZstdFile(self._source)
+        return self._source
+
+
+def unzstd(frame: bytes) -> bytes | None:
+    """None if it is damaged, or too large."""
+    decompressor = zstd.ZstdDecompressor()
+    try:
+        data = decompressor.decompress(frame, MAX_RECORD_BYTES)
+    except zstd.ZstdError:
+        return None
+    return data if decompressor.eof else None
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, source: BinaryIO, on_read: Callable[[int], None]) -> None:
+        self._source = source
+        self._on_read = on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._source.read(len(buffer))
+        buffer[: len(data)] = data
+        self._on_read(len(data))
+        return len(data)

@@ -1,0 +1,228 @@
+"""Langfuse's trace download, the answers of its API, and the rows of its batch and blob storage exports.
+
+An observation that came in as a span keeps that span's attributes and scope in its metadata, and is read as the span
+was. Any other is described by its type, in the GenAI conventions.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from msgspec import Struct, ValidationError, convert, json
+
+from engine.bounded_map import BoundedMap
+from otel_receiver.decode import DecodeError, Fields, Group, JsonSpan, key_values, parse
+from otel_receiver.decode.model import Span
+from otel_receiver.decode.otlp_json import AnyValue
+from otel_receiver.dialects import conventions, dialect_of
+from otel_receiver.files.exports.langfuse_usage import token_attributes
+from otel_receiver.files.exports.model import Export, Telemetry, first_item
+from otel_receiver.files.exports.spans import Placed, failure, grouped, id_of, nanoseconds_of
+from otel_receiver.files.records import Record, leading_fields
+from otel_receiver.scalars import amount_of, name_of
+
+T = TypeVar("T")
+
+MAX_REMEMBERED_TRACES = 200_000
+_SPAN_ID_LENGTH = 16
+_TRACE_SPAN = "f" * _SPAN_ID_LENGTH
+"""The id of the span that stands for a trace itself."""
+_OPERATIONS = {"GENERATION": "chat", "TOOL": "execute_tool", "AGENT": "invoke_agent", "EMBEDDING": "embeddings"}
+_NAME_KEYS = {"TOOL": "gen_ai.tool.name", "AGENT": "gen_ai.agent.name"}
+
+
+def _spelling(key: str) -> str:
+    """The API writes keys in camelCase, and blob storage and the Python client in snake_case."""
+    return key.replace("_", "").lower()
+
+
+class _Row(Struct, rename=_spelling, kw_only=True):
+    id: str
+    name: str | None = None
+    session_id: str | None = None
+    input: Any = None
+    output: Any = None
+    metadata: Any = None
+
+
+class _Trace(_Row):
+    timestamp: str | float
+
+
+class _Observation(_Row):
+    type: str
+    start_time: str | float
+    end_time: str | float | None = None
+    trace_id: str | None = None
+    parent_observation_id: str | None = None
+    level: str | None = None
+    status_message: str | None = None
+    model: str | None = None
+    provided_model_name: str | None = None
+    usage_details: Any = None
+    usage: Any = None
+    prompt_tokens: Any = None
+    completion_tokens: Any = None
+    input_usage: Any = None
+    output_usage: Any = None
+    cost_details: Any = None
+    total_cost: Any = None
+    calculated_total_cost: Any = None
+
+
+class Langfuse(Export):
+    def __init__(self) -> None:
+        self._sessions: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, lambda _trace, _session: None)
+        self._services: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, lambda _trace, _service: None)
+        """Both by trace, since only some of its rows may say."""
+
+    @staticmethod
+    def recognises(fields: Fields) -> bool:
+        keys = set(map(_spelling, fields))
+        if _is_observation(keys) or _is_trace(keys):
+            return True
+        inner = [first_item(fields[key]) for key in ("data", "observations") if key in fields]
+        inner += [leading_fields(bytes(fields["trace"]))] if "trace" in fields else []
+        return any(_is_observation(keys) or _is_trace(keys) for keys in (set(map(_spelling, each)) for each in inner))
+
+    def read(self, record: Record) -> Telemetry:
+        groups = grouped(self._spans(parse(record.whole(), dict[str, Any])))
+        return Telemetry([Group(group.service, group.scope, self._in_sessions(group.spans)) for group in groups])
+
+    def _spans(self, value: dict[str, Any]) -> Iterator[Placed]:
+        value = _respelt(value)
+        if _is_observation(value.keys()):
+            yield self._span(_converted(value, _Observation), "")
+        elif "data" in value:
+            for item in _converted(value["data"], list[dict[str, Any]]):
+                yield from self._spans(item)
+        elif value.keys() & {"trace", "observations"} or _is_trace(value.keys()):
+            trace = _respelt(_converted(value.get("trace", value), dict[str, Any]))
+            listed = _converted(value.get("observations") or trace.get("observations") or [], list[Any])
+            # A list of traces has only the ids of their observations.
+            observations = [_converted(_respelt(each), _Observation) for each in listed if isinstance(each, dict)]
+            yield from self._trace(_converted(trace, _Trace) if "timestamp" in trace else None, observations)
+        else:
+            raise DecodeError("not a Langfuse trace or observation")
+
+    def _trace(self, trace: _Trace | None, observations: list[_Observation]) -> Iterator[Placed]:
+        id = id_of(trace.id) if trace else ""
+        service = self._remember(id, trace, _object(trace.metadata)) if trace else ""
+        spans = [self._span(observation, id) for observation in observations]
+        yield from spans
+        if trace and any(span.parent_span_id == _TRACE_SPAN for _, _, span in spans):
+            end = max(span.end_time_unix_nano or 0 for _, _, span in spans)
+            attributes = key_values({"gen_ai.operation.name": "workflow", **_texts(trace)})
+            start = nanoseconds_of(trace.timestamp)
+            yield service, "", JsonSpan(id, _TRACE_SPAN, None, trace.name, start, end, attributes)
+
+    def _span(self, observation: _Observation, trace: str) -> Placed:
+        trace, id = id_of(observation.trace_id or trace), id_of(observation.id)
+        metadata = _object(observation.metadata)
+        scope = name_of(_section(metadata, "scope").get("name"))
+        # Before Langfuse was built on OpenTelemetry, the trace itself was the root of its observations.
+        root = "" if len(id) == _SPAN_ID_LENGTH else _TRACE_SPAN
+        span = JsonSpan(
+            trace_id=trace,
+            span_id=id,
+            parent_span_id=id_of(observation.parent_observation_id or "") or root,
+            name=observation.name,
+            start_time_unix_nano=nanoseconds_of(observation.start_time),
+            end_time_unix_nano=nanoseconds_of(observation.end_time or observation.start_time),
+            attributes=key_values(_attributes(observation, scope, _section(metadata, "attributes"))),
+            status=failure(observation.status_message) if observation.level == "ERROR" else None,
+        )
+        return self._remember(trace, observation, metadata), scope, span
+
+    def _remember(self, trace: str, row: _Row, metadata: dict[str, Any]) -> str:
+        """Returns the row's service."""
+        if row.session_id:
+            self._sessions.put(trace, row.session_id)
+        if service := name_of(_section(metadata, "resourceAttributes").get("service.name")):
+            return self._services.put(trace, service)
+        return self._services.get(trace) or ""
+
+    def _in_sessions(self, spans: Iterable[Span]) -> Iterator[Span]:
+        """Runs only when the batch is full, by when a later row or file may have named the session."""
+        for trace, id, parent, keys, values, details in spans:
+            if session := self._sessions.get(trace):
+                keys, values = (*keys, "langfuse.session.id"), [*values, AnyValue(session)]
+            yield trace, id, parent, keys, values, details
+
+
+def _is_observation(keys: Iterable[str]) -> bool:
+    return {"id", "traceid", "type", "starttime"} <= set(keys)
+
+
+def _is_trace(keys: Iterable[str]) -> bool:
+    known = set(keys)
+    return {"id", "timestamp"} <= known and bool(known & {"bookmarked", "htmlpath", "observations"})
+
+
+def _attributes(observation: _Observation, scope: str, own: dict[str, Any]) -> dict[str, Any]:
+    kind, model = observation.type.upper(), observation.model or observation.provided_model_name
+    tokens = token_attributes(_usage(observation))
+    added: dict[str, Any] = _texts(observation)
+    if model:
+        added["llm.model_name"] = model
+    if own.keys().isdisjoint(conventions.ATTRIBUTES["input_tokens"]):
+        added |= tokens
+    stated = (observation.total_cost, observation.calculated_total_cost, _object(observation.cost_details).get("total"))
+    if cost := next(filter(None, map(amount_of, stated)), None):
+        added["operation.cost"] = cost
+    if own.keys().isdisjoint(conventions.OPERATION) and dialect_of(scope, own.keys()) is conventions.GEN_AI:
+        only_wraps = kind == "GENERATION" and not (model or tokens)
+        added["gen_ai.operation.name"] = "chain" if only_wraps else _OPERATIONS.get(kind, "chain")
+        if kind in _NAME_KEYS and observation.name:
+            added[_NAME_KEYS[kind]] = observation.name
+    return added | own
+
+
+def _usage(observation: _Observation) -> dict[str, Any]:
+    """The oldest form has a unit, which may be characters, seconds or images."""
+    if details := _object(observation.usage_details):
+        return details
+    if usage := _object(observation.usage):
+        return (
+            {key: usage[key] for key in usage if "cost" not in key.lower()}
+            if usage.get("unit") in (None, "TOKENS")
+            else {}
+        )
+    return {
+        "input": observation.input_usage or observation.prompt_tokens,
+        "output": observation.output_usage or observation.completion_tokens,
+    }
+
+
+def _texts(row: _Row) -> dict[str, Any]:
+    values = {"input.value": row.input, "output.value": row.output}
+    return {
+        key: value if isinstance(value, str) else json.encode(value).decode()
+        for key, value in values.items()
+        if value not in (None, "")
+    }
+
+
+def _section(metadata: dict[str, Any], name: str) -> dict[str, Any]:
+    """It is nested, or its name begins each of its keys."""
+    flat = {key.removeprefix(f"{name}."): value for key, value in metadata.items() if key.startswith(f"{name}.")}
+    return flat or _object(metadata.get(name))
+
+
+def _object(value: object) -> dict[str, Any]:
+    """Some exports write an object as JSON text."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(DecodeError):
+            return parse(value.encode(), dict[str, Any])
+    return value if isinstance(value, dict) else {}
+
+
+def _respelt(value: dict[str, Any]) -> dict[str, Any]:
+    return {_spelling(key): each for key, each in value.items()}
+
+
+def _converted(value: object, shape: type[T]) -> T:
+    try:
+        return convert(value, shape, strict=False)
+    except ValidationError as error:
+        raise DecodeError(f"invalid Langfuse export: {error}") from None

@@ -1,0 +1,49 @@
+"""What the readers share when they build spans."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+from msgspec import Meta
+from xxhash import xxh3_128_hexdigest
+
+from otel_receiver.decode import Batch, DecodeError, Group, JsonSpan, Plain
+from otel_receiver.decode.otlp_json import Status
+from otel_receiver.decode.values import UNKNOWN_SERVICE
+from otel_receiver.scalars import name_of, time_of
+
+Microseconds = Annotated[int, Meta(ge=0, le=2**53)]
+Placed = tuple[object, object, JsonSpan]
+"""A span after its service and its instrumentation scope, as the export names them."""
+_ERROR = 2
+_HEX = re.compile("[0-9a-f]{0,32}")
+
+
+def grouped(spans: Iterable[Placed]) -> Batch:
+    groups: dict[tuple[str, str], list[JsonSpan]] = {}
+    for service, scope, span in spans:
+        groups.setdefault((name_of(service) or UNKNOWN_SERVICE, name_of(scope)), []).append(span)
+    return [Group(service, scope, map(JsonSpan.as_span, group)) for (service, scope), group in groups.items()]
+
+
+def scope_in(tags: Mapping[str, Plain]) -> Plain:
+    """Formats that have no place for the scope keep it in a tag."""
+    return tags.get("otel.scope.name") or tags.get("otel.library.name")
+
+
+def failure(description: object) -> Status:
+    return Status(_ERROR, description if isinstance(description, str) else None)
+
+
+def nanoseconds_of(stamp: object) -> int | None:
+    if not stamp:
+        return None
+    if seconds := time_of(stamp):
+        return round(seconds * 1e6) * 1000
+    raise DecodeError("a time is not in ISO 8601 or epoch time")
+
+
+def id_of(id: str) -> str:
+    """In hex. A UUID keeps its digits, so that its owner can find it again."""
+    digits = id.lower().removeprefix("0x").replace("-", "")
+    return digits if _HEX.fullmatch(digits) else xxh3_128_hexdigest(id.encode(errors="replace"))
