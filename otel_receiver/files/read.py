@@ -160,8 +160,8 @@ class _Reader:
 
         def read(record: Record) -> bool:
             telemetry = export.read(record)
-            self._gatherer.add(telemetry, len(record.text))
-            return bool(telemetry.spans or telemetry.logs) or not record.piece
+            self._gatherer.add(export, telemetry, len(record.text))
+            return bool(telemetry.spans or telemetry.logs) or not (record.piece or record.fault)
 
         return read
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from otel_receiver.decode import DecodeError, Fields, JsonSpan, fields_of, key_values, parse
+from otel_receiver.decode import Batch, DecodeError, Fields, JsonSpan, fields_of, key_values, parse
 from otel_receiver.decode.otlp_json import AnyValue, Link, SpanEvent
 from otel_receiver.decode.values import UNKNOWN_SERVICE
 from otel_receiver.files.exports.model import Export, Telemetry
+from otel_receiver.files.exports.scopes import Scopes
 from otel_receiver.files.exports.spans import failure, grouped, id_of, nanoseconds_of
 from otel_receiver.files.records import Record
 from otel_receiver.logs.decode import LogGroup, LogRecord, json_records
@@ -73,6 +74,9 @@ class _Log(_Printed):
 
 
 class Console(Export):
+    def __init__(self) -> None:
+        self._scopes = Scopes()
+
     @staticmethod
     def recognises(fields: Fields) -> bool:
         return _is_span(fields) or _is_log(fields)
@@ -87,6 +91,9 @@ class Console(Export):
         if _is_span(fields):
             return _span(parse(record.text, _Span))
         return _log(parse(record.text, _Log)) if _is_log(fields) else Telemetry()
+
+    def completed(self, spans: Batch) -> Batch:
+        return self._scopes.restored(spans)
 
 
 def _is_span(fields: Fields) -> bool:

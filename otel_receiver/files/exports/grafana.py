@@ -56,6 +56,7 @@ class _Log(Struct):
 
 class _Reference(Struct):
     span: str = field(name="spanID", default="")
+    tags: list[_Tag] | None = None
 
 
 class _Row(Struct, rename="camel"):
@@ -113,7 +114,7 @@ def _placed(row: _Row) -> Placed:
         attributes=key_values(tags),
         status=failure(row.status_message) if failed else None,
         events=[SpanEvent(log.name, _attributes(log.fields)) for log in row.logs or ()],
-        links=[Link(id_of(reference.span)) for reference in row.references or ()],
+        links=[Link(id_of(reference.span), _attributes(reference.tags)) for reference in row.references or ()],
     )
     return row.service_name, row.instrumentation_library_name or scope_in(tags), span
 

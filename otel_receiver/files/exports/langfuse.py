@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, ValidationError, convert, json
 
 from engine.bounded_map import BoundedMap
-from otel_receiver.decode import DecodeError, Fields, Group, JsonSpan, key_values, parse
+from otel_receiver.decode import Batch, DecodeError, Fields, Group, JsonSpan, key_values, parse
 from otel_receiver.decode.model import Span
 from otel_receiver.decode.otlp_json import AnyValue
 from otel_receiver.dialects import conventions, dialect_of
@@ -86,8 +86,10 @@ class Langfuse(Export):
         return any(_is_observation(keys) or _is_trace(keys) for keys in (set(map(_spelling, each)) for each in inner))
 
     def read(self, record: Record) -> Telemetry:
-        groups = grouped(self._spans(parse(record.whole(), dict[str, Any])))
-        return Telemetry([Group(group.service, group.scope, self._in_sessions(group.spans)) for group in groups])
+        return Telemetry(grouped(self._spans(parse(record.whole(), dict[str, Any]))))
+
+    def completed(self, spans: Batch) -> Batch:
+        return [Group(group.service, group.scope, self._in_sessions(group.spans)) for group in spans]
 
     def _spans(self, value: dict[str, Any]) -> Iterator[Placed]:
         value = _respelt(value)
@@ -143,7 +145,6 @@ class Langfuse(Export):
         return self._services.get(trace) or ""
 
     def _in_sessions(self, spans: Iterable[Span]) -> Iterator[Span]:
-        """Runs only when the batch is full, by when a later row or file may have named the session."""
         for trace, id, parent, keys, values, details in spans:
             if session := self._sessions.get(trace):
                 keys, values = (*keys, "langfuse.session.id"), [*values, AnyValue(session)]

@@ -28,6 +28,10 @@ class Export(ABC):
     def read(self, record: Record) -> Telemetry:
         """Raises DecodeError."""
 
+    def completed(self, spans: Batch) -> Batch:
+        """Adds to the spans of a batch what only its other records said."""
+        return spans
+
 
 def first_item(array: Raw) -> Fields:
     return leading_fields(bytes(array).lstrip(b"[ \t\n"))
