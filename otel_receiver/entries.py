@@ -7,7 +7,7 @@ adds a last field with a default.
 from msgspec import Struct
 
 from engine.steps import Step
-from otel_receiver.observations.model import LogObservation, SpanObservation
+from otel_receiver.observations.model import AgentRecord, LogObservation
 from otel_receiver.spans import SpanBatch
 
 Positions = dict[str, tuple[int, int]]
@@ -20,7 +20,7 @@ class _Entry(Struct, tag=True, array_like=True):
 
 class SpansRead(_Entry):
     general: SpanBatch
-    of_coding_agents: list[SpanObservation]
+    of_coding_agents: list[AgentRecord]
 
 
 class LogsRead(_Entry):

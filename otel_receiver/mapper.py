@@ -8,9 +8,8 @@ from operator import attrgetter
 
 from engine.seen_ids import SeenIds
 from engine.steps import Step
-from otel_receiver.coding_agents.span_mapper import CodingSpanMapper
+from otel_receiver.coding_agents.mapper import AgentMapper
 from otel_receiver.coding_agents.span_reader import CodingSpanReader
-from otel_receiver.coding_agents.subagents import Subagents
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch
@@ -18,7 +17,7 @@ from otel_receiver.entries import LogsRead, OtlpEntry, Restarted, SpansRead
 from otel_receiver.logs.decode import LogGroup
 from otel_receiver.logs.mapper import MAX_EVENT_IDS, LogMapper
 from otel_receiver.logs.reader import LogReader
-from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, Twins
+from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, InferenceTwins
 from otel_receiver.observations.waiting import WaitQueue
 from otel_receiver.spans import AttributeNames, SpanMapper
 
@@ -29,17 +28,17 @@ class OtlpMapper:
     ) -> None:
         self._log_counts = logs = Counts()
         self._coding_span_counts = coding_spans = Counts()
-        event_ids, subagents = SeenIds(MAX_EVENT_IDS, logs.count_eviction), Subagents(logs)
+        event_ids = SeenIds(MAX_EVENT_IDS, logs.count_eviction)
         self.only_repeats = False
         """Whether all records of the latest entry had come before, so that it did no more than move the clock."""
         self._event_ids = event_ids
         self._waiting = WaitQueue(live=live)
-        self._twins = Twins(event_ids, logs)
+        self._twins = InferenceTwins(logs)
         self._spans = SpanMapper(names, coverage, secret, live=live)
         self._coding_span_reader = CodingSpanReader(coverage, coding_spans, secret)
-        self._coding_spans = CodingSpanMapper(self._waiting, self._twins, subagents, coding_spans)
+        self._agents = AgentMapper(self._waiting, event_ids, logs, coding_spans)
         self._log_reader = LogReader(coverage, instance_id, logs, secret)
-        self._logs = LogMapper(event_ids, self._waiting, self._twins, subagents, logs)
+        self._logs = LogMapper(event_ids, self._waiting, self._twins, self._agents, logs)
         self._downtime = 0.0
         self._clock = 0.0
         """Stands still while the service is down, so that a restart changes neither a wait nor the order of steps."""
@@ -65,7 +64,7 @@ class OtlpMapper:
 
     def flush(self) -> list[Step]:
         """Releases all that waits, at the end of the input."""
-        return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush()
+        return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush() + self._agents.flush()
 
     def falls_due_soon(self, now: float) -> bool:
         """While anything does, each tick is an entry, which shows when a crash came."""
@@ -87,8 +86,8 @@ class OtlpMapper:
         batch, counts = entry.general, self._spans.counts
         plain = sum(len(spans) for traces in batch.plain.values() for spans in traces.values())
         if_all_repeat = counts.duplicate + batch.repeated + len(batch.spans) + plain
-        known = all(map(self._coding_spans.has_seen, entry.of_coding_agents))
-        self._coding_spans.add(entry.of_coding_agents, now)
+        known = all(map(self._agents.has_seen_span, entry.of_coding_agents))
+        self._agents.add_spans(entry.of_coding_agents, now)
         steps = self._spans.add(batch, now)
         self.only_repeats = known and counts.duplicate == if_all_repeat
         return steps

@@ -1,1 +1,1 @@
-"""Reads the events and spans of Claude Code, Codex and OpenClaw."""
+"""Reads the events and spans of coding agents. Each program is one module, and one line in `registry.py`."""

@@ -1,135 +1,184 @@
 """Claude Code's events, and its spans, which tell the same things under the same attribute names."""
 
+import re
+
+from msgspec import Struct
 from msgspec.structs import replace
 
-from engine.content import Digester
-from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn
-from otel_receiver.coverage import ARGUMENTS, Coverage
-from otel_receiver.dialects.conventions import WITHHELD
-from otel_receiver.observations.model import ClaudeRecord, ToolFailure
+from engine.bounded_map import BoundedMap, make_room
+from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
+from otel_receiver.coding_agents.program import MAX_SESSIONS, Joiner, Program, Reader
+from otel_receiver.counts import Counts
+from otel_receiver.coverage import ARGUMENTS
+from otel_receiver.observations.model import AgentRecord
 from otel_receiver.observations.raw_record import RawRecord, digest_of
-from otel_receiver.programs.claude_code import AGENT_TOOLS, DIALECT, MAIN_AGENT, arguments_of, is_typed, subagent_of
+from otel_receiver.programs.claude_code import AGENT_TOOLS, DIALECT, arguments_of, is_typed, subagent_of
+from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import amount_of, name_of
 
 PREFIX = "claude_code."
-SENDERS = ("com.anthropic.claude_code", "claude-code")
-EVENTS = tuple(
-    PREFIX + name for name in ("user_prompt", "api_request", "assistant_response", "tool_result", "subagent_completed")
-)
 SESSION = "session.id"
+REFUSED_CALL = "(refused call)"
+"""Stands for the name of a tool, since nothing is exported of a call whose input the tool finds invalid."""
 
 _LAUNCH_SECONDS = 1.0
 """A call to a subagent that ends sooner has only started it in the background."""
+_NOTIFICATION_SECONDS = 2.0
+_MAX_THREADS = 256
+_CUT = re.compile(r"…\[\d+ chars\]\Z")
+_PROMPT = digest_of("prompt")
+
+_FAILURE = "failure"
+"""A tool's error, which is in a span beneath the tool's own."""
+_IN_LOOP = "in loop"
+"""A model call of an agent's own loop, and not one on the side."""
+_TOOL = "tool"
+_STOPPED = "stopped"
+"""The agent had finished, so its next model call needs no tool call before it."""
 
 
-class ClaudeCode:
-    def __init__(self, digester: Digester, coverage: Coverage) -> None:
-        self._digester = digester
-        self._coverage = coverage
-
-    def event(self, event: RawRecord) -> ClaudeRecord | None:
-        if event.kind == "claude_code.api_request":
-            record = self._model_call(event)
-        elif event.kind == "claude_code.assistant_response":
-            if not isinstance(words := event.get("response"), str) or words in WITHHELD:
-                return None
-            record = self._words(event, words)
-        elif event.kind == "claude_code.tool_result":
-            record = self._tool_call(event)
-            if type(call := record.steps[0]) is Delegation:
-                call.running = call.duration < _LAUNCH_SECONDS and not call.failed
-        elif event.kind == "claude_code.user_prompt":
-            record = _prompt(event, self._digester)
-        else:
-            record = _subagent_completed(event)
-        record.id = record.shared_id or event.event_digest(self._digester)
+class ClaudeReader(Reader):
+    def event(self, event: RawRecord) -> AgentRecord | None:
+        record: AgentRecord | None = None
+        match event.kind:
+            case "claude_code.api_request":
+                record = self._model_call(event)
+            case "claude_code.tool_result" if not _is_rejected(event):
+                record = self._tool_call(event)
+                if type(call := record.steps[0]) is Delegation:
+                    call.running = call.duration < _LAUNCH_SECONDS and not call.failed
+            case "claude_code.tool_decision" if _is_rejected(event):
+                record = self._tool_call(event, denied=_is_denied(event))
+            case "claude_code.assistant_response" if (words := event.text("response")) is not None:
+                # They follow their call in an event of their own.
+                record = _record(event)
+                said = self._digester.said(words)
+                record.steps.append(
+                    ModelCall(*event.place(record.session, ""), event.name("model"), calls=0, said=said)
+                )
+            case "claude_code.user_prompt":
+                record = self._prompt(event)
+            case "claude_code.subagent_completed":
+                record = _subagent_completed(event)
+            case "claude_code.hook_execution_complete" if event.get("hook_event") in ("Stop", "SubagentStop"):
+                record = _record(event)
+                record.role, record.subagent = _STOPPED, ""
+        if record and record.has_call_id:
+            record.id = record.twin
         return record
 
-    def span(self, span: RawRecord, parent: RawRecord | None) -> ClaudeRecord | ToolFailure | None:
-        """`parent` is given if it came in the same request."""
+    def span(self, span: RawRecord) -> AgentRecord | None:
         if span.kind == "claude_code.llm_request":
             record = self._model_call(span)
         elif span.kind == "claude_code.tool":
             record = self._tool_call(span)
         elif span.kind == "claude_code.interaction":
-            record = _prompt(span, self._digester)
-            record.steps.append(RunEnd(*span.place(record.session, MAIN_AGENT)))
-        elif span.kind == "claude_code.tool.execution" and span.failed:
-            error = self._digester.tool(parent and _command(parent), _error(span), failed=True)
-            return ToolFailure(span.span_digest, span.parent, error)
+            record = self._prompt(span)
+            record.steps.append(RunEnd(*span.place(record.session, "")))
+        elif span.failed if span.kind == "claude_code.tool.execution" else _is_rejected(span) and _is_denied(span):
+            record, error = _record(span), self._digester.tool(None, _error(span), failed=True)
+            record.role = _FAILURE
+            record.steps.append(ToolCall(span.time, span.service, record.session, "", span=span.parent, content=error))
         else:
             return None
-        record.id = span.span_digest
+        record.is_poorer = True
         return record
 
-    def _model_call(self, raw: RawRecord) -> ClaudeRecord:
-        record = _record(raw, raw.name("request_id") or raw.name("client_request_id"), raw.name("agent_id"))
+    def _model_call(self, raw: RawRecord) -> AgentRecord:
+        record = _record(raw, raw.id("request_id") or raw.id("client_request_id"), "model")
         if raw.failed:
+            record.twin, record.has_call_id = 0, False
             return record
         if not raw.get(SESSION):
             self._coverage.lacks(raw.service, "session ids", "leave OTEL_METRICS_INCLUDE_SESSION_ID at true")
-        self._coverage.saw(raw.service, DIALECT)
+        source = raw.name("query_source") or raw.name("query_source_safe")
+        if source.startswith("agent" if record.subagent else ("repl_main_thread", "sdk")):
+            record.role = _IN_LOOP if raw.name("stop_reason") in ("", "tool_use") else _STOPPED
         read, written = raw.count("cache_read_tokens"), raw.count("cache_creation_tokens")
+        provider = raw.name("gen_ai.provider.name") or raw.name("anthropic.provider")
         call = ModelCall(
-            *raw.place(record.session, _agent(raw, record)),
+            *raw.place(record.session, ""),
             model=raw.name("model"),
             input_tokens=raw.count("input_tokens") + read + written,
             output_tokens=raw.count("output_tokens"),
             cache_read_tokens=read,
             cache_write_tokens=written,
+            cache_write_1h_tokens=min(raw.count("cache_creation_1h_tokens"), written),
             usd=amount_of(raw.get("cost_usd")),
+            duration=raw.duration,
+            provider="anthropic" if provider == "firstParty" else provider,
         )
         record.steps.append(call)
         return record
 
-    def _words(self, event: RawRecord, words: str) -> ClaudeRecord:
-        """They follow their call in an event of their own."""
-        record = _record(event, "", event.name("agent_id"))
-        place = event.place(record.session, _agent(event, record))
-        record.steps.append(ModelCall(*place, event.name("model"), calls=0, said=self._digester.said(words)))
-        return record
-
-    def _tool_call(self, raw: RawRecord) -> ClaudeRecord:
-        record = _record(raw, raw.name("tool_use_id"), raw.name("agent_id"))
-        self._coverage.saw(raw.service, DIALECT)
-        record.steps.append(self._tool_step(raw, record.session, _agent(raw, record)))
-        return record
-
-    def _tool_step(self, raw: RawRecord, session: str, agent: str) -> Step:
-        tool, given, failed, duration = raw.name("tool_name"), raw.parsed("tool_input"), raw.failed, raw.duration
+    def _tool_call(self, raw: RawRecord, *, denied: bool = False) -> AgentRecord:
+        record = _record(raw, raw.id("tool_use_id"), "tool")
+        record.role = _TOOL
+        tool, given, duration = raw.name("tool_name"), raw.parsed("tool_input"), raw.duration
+        failed = denied or raw.failed
         error = _error(raw) if failed else None
         if tool in AGENT_TOOLS:
             # A subagent's answer is never exported.
             target, task = subagent_of(given)
-            return Delegation(
-                *raw.place(session, agent, before=duration),
-                target=target or _parameter(raw, "subagent_type"),
+            if isinstance(task, str) and _CUT.search(task):  # Different tasks often begin alike.
+                task = f"{object_of(given).get('description')}\n{task}"
+            call = Delegation(
+                *raw.place(record.session, "", before=duration),
+                target=target or name_of(_parameter(raw, "subagent_type")),
                 call=True,
                 duration=duration,
-                failed=failed,
+                failed=failed or _is_rejected(raw),
                 content=self._digester.call(task, error, failed=failed),
             )
+            record.steps.append(call)
+            return record
         if tool == "mcp_tool":
-            tool = _parameter(raw, "mcp_tool_name") or tool
-        arguments = _command(raw) if given is None else arguments_of(tool, given)
-        if arguments is None:
-            self._coverage.lacks(raw.service, ARGUMENTS, "set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOGS_EXPORTER=otlp")
-        else:
+            tool = name_of(_parameter(raw, "mcp_tool_name")) or tool
+        # Long texts in `tool_input` are cut, and the command is whole.
+        arguments = _parameter(raw, "full_command") or (None if given is None else arguments_of(tool, given))
+        result: object = error
+        if output := next((each for each in raw.events() if each.kind == "tool.output"), None):
+            result = output.get("output") if arguments else None
+            arguments = arguments or {key: output.get(key) for key in output.positions}
+        if arguments is not None:
             self._coverage.has(raw.service, ARGUMENTS)
-        content = _with_sizes(self._digester.tool(arguments, error, failed=failed), raw)
-        return ToolCall(*raw.place(session, agent), tool, duration, failed, content)
+        elif not _is_rejected(raw):
+            self._coverage.lacks(raw.service, ARGUMENTS, "set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOGS_EXPORTER=otlp")
+        content = self._digester.tool(arguments, result, failed=failed, scope=record.session, time=raw.time)
+        record.steps.append(ToolCall(*raw.place(record.session, ""), tool, duration, failed, _with_sizes(content, raw)))
+        return record
+
+    def _prompt(self, raw: RawRecord) -> AgentRecord:
+        record, text = _record(raw), raw.text("prompt") or raw.text("user_prompt")
+        record.role = _STOPPED
+        if not record.subagent and (text is None or is_typed(text)):
+            turn = UserTurn(*raw.place(record.session, ""), self._digester.prompt(text) if text else 0)
+            turn.time, record.twin = raw.started or raw.time, _PROMPT
+            record.steps.append(turn)
+        return record
 
 
-def _record(raw: RawRecord, call_id: str = "", subagent: str = "") -> ClaudeRecord:
-    session = raw.name(SESSION)
-    shared_id = digest_of(call_id, session) if call_id else 0
-    return ClaudeRecord(
-        0, raw.time, session or raw.conversation(SESSION), [], shared_id, subagent, None, raw.name("parent_agent_id")
+def _record(raw: RawRecord, call_id: str = "", kind_of_call: str = "") -> AgentRecord:
+    session, subagent = raw.id(SESSION), raw.name("agent_id")
+    twin = digest_of(call_id, session) if call_id else digest_of(kind_of_call) if kind_of_call else 0
+    return AgentRecord(
+        0,
+        DIALECT,
+        raw.time,
+        session or raw.conversation(SESSION),
+        [],
+        twin,
+        has_call_id=bool(call_id),
+        subagent=subagent,
+        caller=raw.name("parent_agent_id") if subagent else "",
+        # Only model calls name a subagent's type. Its tool calls carry its id.
+        subagent_type=_subagent_type(raw) or None,
     )
 
 
-def _subagent_completed(event: RawRecord) -> ClaudeRecord:
+def _subagent_completed(event: RawRecord) -> AgentRecord:
     record, target = _record(event), event.name("agent_type")
+    record.role, record.subagent_type = _STOPPED, None
     if event.get("is_async") in (True, "true"):
         record.steps.append(Return(*event.place(record.session, ""), target))
     else:
@@ -138,24 +187,23 @@ def _subagent_completed(event: RawRecord) -> ClaudeRecord:
     return record
 
 
-def _prompt(raw: RawRecord, digester: Digester) -> ClaudeRecord:
-    record, text = _record(raw), raw.get("prompt") or raw.get("user_prompt")
-    if not raw.get("agent_id") and (not isinstance(text, str) or is_typed(text)):
-        digest = digester.prompt(text) if isinstance(text, str) and text not in WITHHELD else 0
-        turn = UserTurn(*raw.place(record.session, MAIN_AGENT), digest)
-        turn.time = raw.started or raw.time
-        record.steps.append(turn)
-    return record
-
-
-def _agent(raw: RawRecord, record: ClaudeRecord) -> str:
-    """Empty for a subagent whose type this record does not give."""
+def _subagent_type(raw: RawRecord) -> str:
     name = raw.name("agent.name")
     if not name and (source := raw.name("query_source_safe")).startswith("agent."):
         name = source.rpartition(".")[2]
-    if not (name or record.subagent) and (source := raw.name("query_source")).startswith("agent:"):
+    if not name and (source := raw.name("query_source")).startswith("agent:"):
         name = source.rpartition(":")[2]
-    return name or ("" if record.subagent else MAIN_AGENT)
+    return name
+
+
+def _is_rejected(raw: RawRecord) -> bool:
+    """Older versions tell that in a result as well as in a decision."""
+    return raw.get("decision") == "reject" or raw.get("decision_type") == "reject"
+
+
+def _is_denied(decision: RawRecord) -> bool:
+    """By a hook or a rule. A person who turns calls down is watching, and that is no failure."""
+    return not decision.name("source").startswith("user")
 
 
 def _with_sizes(content: Content | None, raw: RawRecord) -> Content | None:
@@ -172,11 +220,89 @@ def _error(raw: RawRecord) -> str | None:
     return error if isinstance(error, str) and " " in error and error != "Shell command failed" else None
 
 
-def _command(raw: RawRecord) -> str | None:
-    return _parameter(raw, "full_command") or None
-
-
-def _parameter(raw: RawRecord, key: str) -> str:
+def _parameter(raw: RawRecord, key: str) -> object:
     """An attribute of a span, which an event keeps in `tool_parameters`."""
     parameters = raw.parsed("tool_parameters")
-    return name_of(parameters.get(key)) if isinstance(parameters, dict) else raw.name(key)
+    return parameters.get(key) if isinstance(parameters, dict) else raw.get(key)
+
+
+class _Session(Struct, gc=False):
+    calls_alone: dict[str, int] = {}
+    """For each agent's loop: its model calls since its last tool call."""
+    reports_tools: bool = False
+    unannounced: int = 0
+    """Subagents that have ended in the background, of which the main agent may yet be told in a prompt."""
+    active_at: float = 0.0
+
+
+class ClaudeJoiner(Joiner):
+    def __init__(self, counts: Counts) -> None:
+        self._errors: BoundedMap[str, Content | None] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
+        self._sessions: BoundedMap[str, _Session] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
+
+    def note(self, record: AgentRecord) -> bool:
+        if record.role == _FAILURE and type(failure := record.steps[0]) is ToolCall:
+            self._errors.put(failure.span, failure.content)
+            return True
+        return False
+
+    def complete(self, record: AgentRecord) -> None:
+        if not record.role:
+            return
+        session = self._sessions.put(record.session, self._sessions.get(record.session) or _Session())
+        step = record.steps[0] if record.steps else None
+        if record.role == _IN_LOOP:
+            _infer_refusal(record, session)
+        elif record.subagent:
+            session.calls_alone.pop(record.subagent, None)
+        else:
+            session.calls_alone.clear()  # In some versions it may be any agent's.
+        if isinstance(step, ToolCall | Delegation):
+            session.reports_tools = True
+            if record.is_poorer and step.span in self._errors:
+                step.failed = True
+                if error := self._errors[step.span]:
+                    asked = step.content or Content()
+                    step.content = replace(error, arguments=asked.arguments, arguments_size=asked.arguments_size)
+        elif type(step) is Return and not record.caller:
+            session.unannounced += 1
+        elif type(step) is UserTurn and session.unannounced:
+            # A withheld prompt that comes the moment the agent is free is the news of a subagent's end.
+            if not step.text and step.time - session.active_at < _NOTIFICATION_SECONDS:
+                session.unannounced -= 1
+                del record.steps[0]
+            else:
+                session.unannounced = 0
+        if not record.subagent or type(step) is Return:
+            session.active_at = record.time
+
+
+def _infer_refusal(record: AgentRecord, session: _Session) -> None:
+    """An agent's loop goes on only after a tool call, so a run of model calls with none shows calls that were refused.
+
+    A quick tool may be reported before its own model call, so one gap alone proves nothing.
+    """
+    if record.subagent not in session.calls_alone:
+        make_room(session.calls_alone, _MAX_THREADS)
+    alone = session.calls_alone[record.subagent] = session.calls_alone.get(record.subagent, 0) + 1
+    if alone > 2 and session.reports_tools and type(call := record.steps[0]) is ModelCall:
+        where = call.time - call.duration, call.service, call.conversation, ""
+        record.steps.insert(0, ToolCall(*where, call.trace, "", REFUSED_CALL, failed=True))
+
+
+PROGRAM = Program(
+    name=DIALECT,
+    senders=re.compile(r"com\.anthropic\.claude_code|claude-code"),
+    prefix=PREFIX,
+    reader=ClaudeReader,
+    joiner=ClaudeJoiner,
+    events=tuple(
+        PREFIX + name
+        for name in (
+            "user_prompt api_request assistant_response tool_decision tool_result subagent_completed "
+            "hook_execution_complete"
+        ).split()
+    ),
+    reads_span=lambda name, _keys: name.startswith(PREFIX),
+    is_internal=lambda _keys: False,
+)

@@ -1,7 +1,7 @@
-"""Follows Claude Code's subagents: which one a record means, who called it, and when it began and ended.
+"""Follows the subagents of any program: which one a record means, who called it, and when it began and ended.
 
 A call that waits for its subagent is reported only at its end, so the subagent's first record stands for its beginning.
-A call that starts one in the background is reported at once, and an event tells of its end.
+A call that starts one in the background is reported at once, and another record tells of its end.
 """
 
 from msgspec import Struct
@@ -9,99 +9,140 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 from engine.steps import Delegation, ModelCall, Return, Step, ToolCall
 from otel_receiver.counts import Counts
-from otel_receiver.observations.model import ClaudeRecord
+from otel_receiver.observations.model import AgentRecord
 from otel_receiver.programs.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
 
 MAX_SUBAGENTS = 20_000
+MAX_CALLS = 256
 _WITH_INSTANCE = (ModelCall, ToolCall, Delegation)
 
 
 class _Calls(Struct, gc=False):
-    """Those of one caller."""
+    """Those of one caller. A list has their subagents' types, the oldest first."""
 
-    unseen: int = 0
+    unseen: list[str] = []
     """They were reported, and their subagents have not been heard from."""
-    awaited: int = 0
+    awaited: list[str] = []
     """They were reported as running, going by a subagent's first record."""
+    in_background: list[str] = []
     unnamed: int = 0
     """They started subagents in the background without saying of what type, and wait for those to tell."""
-    in_background: int = 0
-    last_target: str = ""
     finished: str | None = None
     """The type of the subagent whose result comes next."""
+    has_news: bool = False
+    """A subagent has ended since the caller last waited for one."""
 
 
 class Subagents:
     def __init__(self, counts: Counts) -> None:
-        self._types: BoundedMap[str, str] = BoundedMap(MAX_SUBAGENTS, counts.count_eviction)
+        self._types: BoundedMap[str | tuple[str, int], str] = BoundedMap(MAX_SUBAGENTS, counts.count_eviction)
+        """By a subagent's id, and by its alias in its session."""
         self._calls: BoundedMap[tuple[str, str], _Calls] = BoundedMap(MAX_SUBAGENTS, counts.count_eviction)
 
-    def named_steps(self, record: ClaudeRecord) -> list[Step]:
+    def named_steps(self, record: AgentRecord) -> list[Step]:
         if record.finished_subagent is not None:
             self._calls_of(record, record.caller).finished = record.finished_subagent
         steps: list[Step] = []
+        if record.subagent and record.steps and record.subagent_type is not None:
+            steps += self._heard_from(record, record.subagent_type)
+        agent = self._type_of(record.subagent) if record.subagent else record.subagent_type or MAIN_AGENT
+        if record.awaits_subagents:
+            return steps + self._waited(record, agent)
         for step in record.steps:
             if type(step) is Return:
-                steps += self._ended_in_background(record, step)
+                step.target = step.target or self._type_of(record.subagent)
+                steps += self._ended_in_background(record, record.caller, step)
                 continue
-            # Only model calls name a subagent's type. Its tool calls carry its id.
-            if not step.agent:
-                step.agent = self._types.get(record.subagent, UNNAMED_SUBAGENT)
-            elif record.subagent:
-                if record.subagent not in self._types:
-                    steps += self._began(record, step)
-                self._types.put(record.subagent, step.agent)
+            step.agent = step.agent or agent
             if isinstance(step, _WITH_INSTANCE):
                 step.instance = record.subagent
             steps += self._call(record, step) if type(step) is Delegation else [step]
+        if record.link and record.link.parent == (record.subagent or record.session):
+            self._started(record, record.link.thread)
         return steps
 
-    def _began(self, record: ClaudeRecord, first: Step) -> list[Step]:
+    def _started(self, callers: AgentRecord, subagent: str) -> None:
+        """Subagents are started in the order of their calls, but may first be heard from in any."""
+        if subagent not in self._types and (unseen := self._calls_of(callers, callers.subagent).unseen):
+            self._types.put(subagent, unseen.pop(0))
+
+    def _heard_from(self, record: AgentRecord, stated_type: str) -> list[Step]:
+        if known := self._types.get(record.subagent):
+            self._types.put(record.subagent, stated_type or known)
+            return []
         calls = self._calls_of(record, record.caller)
         if calls.unseen:
-            calls.unseen -= 1
+            called = _take(calls.unseen, stated_type)
+            self._types.put(record.subagent, stated_type or called)
             return []
-        if calls.unnamed:
-            calls.unnamed, calls.in_background = calls.unnamed - 1, calls.in_background + 1
-        else:
-            calls.awaited, calls.last_target = calls.awaited + 1, first.agent
-        return [self._running(record, first, first.agent)]
+        target = self._types.put(record.subagent, stated_type or UNNAMED_SUBAGENT)
+        _add(calls.in_background if calls.unnamed else calls.awaited, target)
+        calls.unnamed = max(calls.unnamed - 1, 0)
+        return [self._running(record, record.caller, record.steps[-1], target)]
 
-    def _call(self, record: ClaudeRecord, call: Delegation) -> list[Step]:
+    def _call(self, record: AgentRecord, call: Delegation) -> list[Step]:
         calls = self._calls_of(record, record.subagent)
         finished, calls.finished = calls.finished, None
         call.running &= finished is None
+        if record.alias:
+            alias = record.session, record.alias
+            call.target = self._types.put(alias, call.target or self._types.get(alias, UNNAMED_SUBAGENT))
         if call.running and not call.target:
             calls.unnamed += 1
             return []
-        if calls.awaited and not call.running:
-            calls.awaited -= 1
+        if calls.awaited and not call.running and not record.resumes:
             where = call.time + call.duration, call.service, call.conversation, call.agent, call.trace, call.span
-            target = finished or call.target or calls.last_target
+            target = _take(calls.awaited, finished or call.target)
             return [Return(*where, target, call.failed, call.content, call.instance)]
         call.target = call.target or finished or UNNAMED_SUBAGENT
-        calls.unseen += finished is None and not call.failed
-        calls.in_background += call.running
+        if finished is None and not (call.failed or record.resumes):
+            _add(calls.unseen, call.target)
+        if call.running:
+            _add(calls.in_background, call.target)
         return [call]
 
-    def _ended_in_background(self, record: ClaudeRecord, end: Return) -> list[Step]:
-        calls = self._calls_of(record, record.caller)
-        end.agent, end.instance, end.target = self._caller(record), record.caller, end.target or UNNAMED_SUBAGENT
+    def _waited(self, record: AgentRecord, agent: str) -> list[Step]:
+        """A wait says the same words each time. If a subagent has ended, that return is what came of the wait."""
+        calls, steps = self._calls_of(record, record.subagent), []
+        for step in record.steps:
+            if type(step) is Return:
+                steps += self._ended_in_background(record, record.subagent, step)
+            elif type(step) is ToolCall and not calls.has_news:
+                step.agent, step.instance = agent, record.subagent
+                steps.append(step)
+        calls.has_news = False
+        return steps
+
+    def _ended_in_background(self, record: AgentRecord, caller: str, end: Return) -> list[Step]:
+        calls = self._calls_of(record, caller)
+        end.agent, end.instance = self._agent(caller), caller
         if calls.in_background:
-            calls.in_background -= 1
+            end.target, calls.has_news = _take(calls.in_background, end.target), True
             return [end]
-        if calls.unnamed:  # Older versions do not say which subagent a record is from.
+        if calls.unnamed:  # Older versions of Claude Code do not say which subagent a record is from.
             calls.unnamed -= 1
-            return [self._running(record, end, end.target), end]
+            return [self._running(record, caller, end, end.target), end]
         return []
 
-    def _running(self, record: ClaudeRecord, at: Step, target: str) -> Delegation:
-        where = at.time, at.service, at.conversation, self._caller(record), at.trace, at.span
-        return Delegation(*where, target, call=True, running=True, instance=record.caller)
+    def _running(self, record: AgentRecord, caller: str, at: Step, target: str) -> Delegation:
+        where = at.time, at.service, record.session, self._agent(caller), at.trace, at.span
+        return Delegation(*where, target, call=True, running=True, instance=caller)
 
-    def _caller(self, record: ClaudeRecord) -> str:
-        return self._types.get(record.caller, UNNAMED_SUBAGENT) if record.caller else MAIN_AGENT
+    def _agent(self, subagent: str) -> str:
+        return self._type_of(subagent) if subagent else MAIN_AGENT
 
-    def _calls_of(self, record: ClaudeRecord, caller: str) -> _Calls:
+    def _type_of(self, subagent: str) -> str:
+        return self._types.get(subagent, UNNAMED_SUBAGENT)
+
+    def _calls_of(self, record: AgentRecord, caller: str) -> _Calls:
         key = record.session, caller
         return self._calls.put(key, self._calls.get(key) or _Calls())
+
+
+def _add(targets: list[str], target: str) -> None:
+    targets.append(target)
+    del targets[:-MAX_CALLS]
+
+
+def _take(targets: list[str], wanted: str) -> str:
+    return targets.pop(targets.index(wanted) if wanted in targets else 0)

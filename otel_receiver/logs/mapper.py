@@ -7,10 +7,10 @@ from msgspec.structs import astuple
 
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step
-from otel_receiver.coding_agents.subagents import Subagents
+from otel_receiver.coding_agents.mapper import AgentMapper
 from otel_receiver.counts import Counts
-from otel_receiver.observations.model import ClaudeRecord, ForwardedSteps, InferenceEvent, LogObservation
-from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, Twins
+from otel_receiver.observations.model import AgentRecord, ForwardedSteps, InferenceEvent, LogObservation
+from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, InferenceTwins
 from otel_receiver.observations.waiting import WaitQueue
 
 MAX_EVENT_IDS = 200_000
@@ -18,11 +18,13 @@ MAX_FORWARDED_STEPS = 200_000
 
 
 class LogMapper:
-    def __init__(self, seen: SeenIds, waiting: WaitQueue, twins: Twins, subagents: Subagents, counts: Counts) -> None:
+    def __init__(
+        self, seen: SeenIds, waiting: WaitQueue, twins: InferenceTwins, agents: AgentMapper, counts: Counts
+    ) -> None:
         self._seen = seen
         self._waiting = waiting
         self._twins = twins
-        self._subagents = subagents
+        self._agents = agents
         self._counts = counts
         self._forwarded = SeenIds(MAX_FORWARDED_STEPS, counts.count_eviction)
 
@@ -32,9 +34,8 @@ class LogMapper:
         for event in events:
             if not self._seen.add(event.id):
                 self._counts.duplicate += 1
-            elif isinstance(event, ClaudeRecord):
-                admitted = self._twins.admit_claude_event(event)
-                steps += self._counted(self._subagents.named_steps(event) if admitted else None)
+            elif isinstance(event, AgentRecord):
+                steps += self._agents.add(event, now, self._counts)
             elif isinstance(event, InferenceEvent):
                 call = event.call
                 self._waiting.hold(partial(self._inference, call), call.time, now + TWIN_WAIT_SECONDS, self._counts)
@@ -45,7 +46,7 @@ class LogMapper:
         return steps
 
     def _inference(self, call: ModelCall) -> list[Step]:
-        return self._counted([call] if self._twins.admit_inference_event(call) else None)
+        return self._counted([call] if self._twins.admit_event(call) else None)
 
     def _new_steps(self, steps: list[Step]) -> list[Step]:
         """A sender that restarts may send a step again in another record. Equal steps in one record are distinct."""

@@ -1,22 +1,26 @@
 """Reads the log records that are about agents, and leaves their text behind."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from engine.content import Digester
-from engine.steps import OWN_SCOPE, STEPS_EVENT, Step
-from otel_receiver.coding_agents import claude_code, codex
+from engine.steps import OWN_SCOPE, STEPS_EVENT
+from otel_receiver.coding_agents.program import Program
+from otel_receiver.coding_agents.registry import PROGRAMS, program_of
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode.keys import Keys, positions_of
 from otel_receiver.decode.model import Value
-from otel_receiver.decode.values import as_text
+from otel_receiver.decode.values import as_text, plain
 from otel_receiver.logs import gen_ai
 from otel_receiver.logs.decode import LogGroup, LogRecord
-from otel_receiver.observations.model import ForwardedSteps, LogObservation, PlainEvent
-from otel_receiver.observations.raw_record import RawRecord, read_counted, seconds_of, sender_of
+from otel_receiver.observations.model import ForwardedSteps, LogObservation
+from otel_receiver.observations.raw_record import RawRecord, read_counted, seconds_of
 from otel_receiver.scalars import time_of
 from otel_receiver.stored_steps import decode_steps
+
+_PREFIXES = tuple(program.prefix for program in PROGRAMS)
 
 
 class LogReader:
@@ -24,43 +28,52 @@ class LogReader:
         self._instance_id = instance_id
         self._counts = counts
         digester = Digester(secret)
-        claude, codex_reader = claude_code.ClaudeCode(digester, coverage), codex.Codex(digester, coverage)
         self._readers: dict[str, Callable[[RawRecord], LogObservation | None]] = {
-            **dict.fromkeys(claude_code.EVENTS, claude.event),
-            "codex.user_prompt": partial(_codex_event, digester, codex_reader.prompt),
-            "codex.sse_event": partial(_codex_event, digester, codex_reader.stream_event),
-            "codex.websocket_event": partial(_codex_event, digester, codex_reader.stream_event),
-            "codex.tool_result": partial(_codex_event, digester, codex_reader.tool_call),
             gen_ai.INFERENCE: partial(gen_ai.inference, digester, coverage),
             STEPS_EVENT: partial(_forwarded_steps, digester),
         }
+        for program in PROGRAMS:
+            self._readers |= dict.fromkeys(program.events, program.reader(digester, coverage).identified_event)
 
     def read(self, groups: list[LogGroup], now: float) -> list[LogObservation]:
         observations = []
         for group in groups:
+            program = program_of(group.service, group.scope)
             for record, keys, values in group.records:
                 self._counts.received += 1
-                if (event := self._event(group, record, keys, values, now)) is None:
+                if (event := self._event(group, program, record, keys, values, now)) is None:
                     self._counts.ignored += 1
                 elif observation := read_counted(self._readers[event.kind], event, self._counts):
                     observations.append(observation)
         return observations
 
     def _event(
-        self, group: LogGroup, record: LogRecord, keys: Keys, values: Sequence[Value | None], now: float
+        self,
+        group: LogGroup,
+        program: Program | None,
+        record: LogRecord,
+        keys: Keys,
+        values: Sequence[Value | None],
+        now: float,
     ) -> RawRecord | None:
         positions = positions_of(keys)
         # Codex fills the record's own event name with a source location, so the attribute comes first.
         kind = _string(values[positions["event.name"]]) if "event.name" in positions else ""
         kind = kind or as_text(record.event_name)
         if kind not in self._readers:
-            body = _string(record.body)
-            if body.startswith(claude_code.PREFIX):
+            if (body := _string(record.body)).startswith(_PREFIXES):
                 kind = body
-            elif sender_of(group.service, group.scope).startswith(claude_code.SENDERS):
-                kind = claude_code.PREFIX + kind
+            elif program is None:
+                return None
+            elif kind or body:
+                kind = program.prefix + kind
+            elif (message := _first_item(record.body)) is not None:
+                kind = program.prefix + message
+                positions, values = {**positions, "body": len(values)}, [*values, record.body]
             if kind not in self._readers:
                 return None
+        if program and program.repeats_inference and kind == gen_ai.INFERENCE:
+            return None
         if kind == STEPS_EVENT:
             if self._instance_id and group.instance == self._instance_id:
                 return None
@@ -75,8 +88,13 @@ class LogReader:
         return RawRecord(kind, time or now, group.service, trace, span, positions, values, 0.0, "", bool(time))
 
 
-def _codex_event(digester: Digester, read: Callable[[RawRecord], list[Step]], event: RawRecord) -> PlainEvent | None:
-    return PlainEvent(codex.id_of(event, digester), steps) if (steps := read(event)) else None
+def _first_item(body: Value | None) -> str | None:
+    """Some loggers send a message and its fields as a list."""
+    with suppress(RecursionError):
+        match plain(body):
+            case [str(message), *_]:
+                return message
+    return None
 
 
 def _forwarded_steps(digester: Digester, event: RawRecord) -> ForwardedSteps:

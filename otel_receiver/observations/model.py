@@ -5,7 +5,7 @@ The intake journal stores these by position, so a change to their fields needs a
 
 from msgspec import Struct
 
-from engine.steps import Content, ModelCall, Step
+from engine.steps import ModelCall, Step
 
 
 class Observation(Struct, tag=True, array_like=True, gc=False):
@@ -31,44 +31,47 @@ class InferenceEvent(Observation):
     call: ModelCall
 
 
-class ClaudeRecord(Observation):
-    """An event or a span of Claude Code. Where a step's agent or target is empty, other records name it."""
+class Link(Struct, array_like=True, frozen=True, gc=False):
+    """Where a thread belongs. With neither a parent nor a type, it is one that a person talks to."""
 
+    thread: str
+    parent: str = ""
+    subagent_type: str = ""
+
+
+class AgentRecord(Observation):
+    """An event or a span of a coding agent. Where a step's agent or target is empty, other records name it."""
+
+    program: str
     time: float
     session: str
+    """As the record states it. In some programs each subagent has one of its own, which a `link` places."""
     steps: list[Step]
-    shared_id: int
-    """The same for an event and its span, and also that event's `id`. Zero if they share none."""
-    subagent: str
-    """The id of the subagent that acted."""
+    twin: int = 0
+    """The same for two records that tell of one thing. Zero if there is no other form."""
+    is_poorer: bool = False
+    """It counts only if its twin does not come."""
+    has_call_id: bool = False
+    """`twin` is that of one call. Otherwise it is the same for all calls of a kind, which pair off in order."""
+    subagent: str = ""
+    """The id of the subagent that acted or finished."""
+    caller: str = ""
+    """The id of the subagent that called that one. Empty for the main agent."""
+    subagent_type: str | None = ""
+    """Empty if it is not known, and None if a later record will tell."""
     finished_subagent: str | None = None
     """The type of a subagent whose result comes next."""
-    caller: str = ""
-    """The id of the subagent that called the one which acted or finished. Empty for the main agent."""
+    link: Link | None = None
+    alias: int = 0
+    """A digest of the name by which a caller addresses the subagent that it calls."""
+    resumes: bool = False
+    """Its call goes to a subagent that exists."""
+    awaits_subagents: bool = False
+    """Its tool call does nothing but wait for them."""
+    role: str = ""
+    """What it is to its program's `Joiner`."""
+    size: int = 0
+    """A figure that goes with the role."""
 
 
-class ToolFailure(Observation):
-    """Claude Code states a tool's error in a span beneath the tool's own."""
-
-    tool_span: str
-    error: Content | None
-
-
-class TurnTotal(Observation):
-    """OpenClaw's sum of a turn's usage."""
-
-    scope: str
-    call: ModelCall
-
-
-class ModelSpans(Struct, tag=True, array_like=True, frozen=True, gc=False):
-    """OpenClaw told single model calls in this trace. The spans themselves are left to the general rules."""
-
-    service: str
-    scope: str
-    trace: str
-    with_usage: bool
-
-
-LogObservation = PlainEvent | ForwardedSteps | InferenceEvent | ClaudeRecord
-SpanObservation = ClaudeRecord | ToolFailure | TurnTotal | ModelSpans
+LogObservation = PlainEvent | ForwardedSteps | InferenceEvent | AgentRecord

@@ -1,7 +1,7 @@
 """A log record or a coding agent's span, text and all, in the one form that the programs' readers take."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -11,7 +11,10 @@ from engine.content import Digester
 from engine.steps import DEFAULT_CONVERSATION, MAX_TIME, clip_id
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError, Plain, plain
-from otel_receiver.decode.model import Value
+from otel_receiver.decode.keys import positions_of
+from otel_receiver.decode.model import Details, Value
+from otel_receiver.decode.values import as_text
+from otel_receiver.dialects.conventions import WITHHELD
 from otel_receiver.dialects.messages import parsed
 from otel_receiver.scalars import amount_of, count_of, name_of
 
@@ -19,6 +22,7 @@ T = TypeVar("T")
 Place = tuple[float, str, str, str, str, str]
 """The fields that every step starts with."""
 
+_ERROR_CODES = (2, "STATUS_CODE_ERROR")
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +43,8 @@ class RawRecord(Struct, gc=False):
     parent: str = ""
     dated: bool = True
     """False if `time` is only that of its arrival."""
+    details: Details | None = None
+    """Of a span."""
 
     def get(self, key: str) -> Plain:
         if key not in self.positions or (value := self.values[self.positions[key]]) is None:
@@ -53,6 +59,15 @@ class RawRecord(Struct, gc=False):
 
     def name(self, key: str) -> str:
         return name_of(self.get(key)) if key in self.positions else ""
+
+    def text(self, key: str) -> str | None:
+        """None unless it was captured."""
+        text = self.get(key)
+        return text if isinstance(text, str) and text not in WITHHELD else None
+
+    def id(self, key: str) -> str:
+        id = self.get(key)
+        return clip_id(id) if isinstance(id, str) else ""
 
     def count(self, key: str) -> int:
         return count_of(self.get(key)) if key in self.positions else 0
@@ -72,7 +87,28 @@ class RawRecord(Struct, gc=False):
         values = [self.values[position] for position in self.positions.values()]
         said = sorted([str(value and (value.string_value or value.int_value)) for value in values])
         where = self.kind, str(self.dated and self.time), self.service, self.trace, self.span
-        return digester.prompt("\0".join((*where, *said)))
+        return digester.asked("\0".join((*where, *said))).digest
+
+    def events(self) -> Iterator["RawRecord"]:
+        """Those of a span, each at the span's end."""
+        for event in (self.details and self.details.events) or ():
+            pairs = event.attributes or ()
+            positions = positions_of(tuple([as_text(pair.key) for pair in pairs]))
+            where = self.time, self.service, self.trace, self.span
+            record = RawRecord(as_text(event.name), *where, positions, [pair.value for pair in pairs])
+            record.kind = record.name("event.name") or record.kind
+            yield record
+
+    @property
+    def error(self) -> str | None:
+        """The message of a span that ended in an error, which may be empty."""
+        status = self.details and self.details.status
+        return as_text(status.message) if status and status.code in _ERROR_CODES else None
+
+    @property
+    def length(self) -> float:
+        """Of a span, in seconds."""
+        return max(self.time - self.started, 0.0) if self.started else 0.0
 
     @property
     def failed(self) -> bool:
@@ -83,8 +119,7 @@ class RawRecord(Struct, gc=False):
         return min(self.time, (amount_of(self.get("duration_ms")) or 0) / 1000)
 
     def conversation(self, key: str) -> str:
-        id = self.get(key)
-        return clip_id(id) if id and isinstance(id, str) else self.trace or DEFAULT_CONVERSATION
+        return self.id(key) or self.trace or DEFAULT_CONVERSATION
 
     def place(self, conversation: str, agent: str, *, before: float = 0.0) -> Place:
         return self.time - before, self.service, conversation, agent, self.trace, self.span

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from heapq import heappop, heappush
+from math import floor
 from operator import attrgetter, itemgetter
 
 from engine.steps import Step
@@ -9,9 +10,11 @@ from otel_receiver.counts import Counts
 
 MAX_WAITING = 10_000
 MAX_RELEASED_AT_ONCE = 1000
+ROUND_SECONDS = 0.5
 
 Release = Callable[[], list[Step]]
-_Held = tuple[float, float, int, Counts, Release]
+IsReady = Callable[[float], bool]
+_Held = tuple[float, float, int, Counts, Release, IsReady | None]
 """When it is due, its event time, and its place in the order of arrival."""
 
 
@@ -23,10 +26,14 @@ class WaitQueue:
         self._heap: list[_Held] = []
         self._arrivals = 0
 
-    def hold(self, release: Release, time: float, until: float, counts: Counts) -> None:
+    def hold(
+        self, release: Release, time: float, until: float, counts: Counts, is_ready: IsReady | None = None
+    ) -> None:
+        """With `is_ready`, it is then asked in rounds, so that what becomes ready together leaves in order of time."""
         counts.waiting += 1
         self._arrivals += 1
-        heappush(self._heap, (until if self._live else 0.0, time, self._arrivals, counts, release))
+        until = 0.0 if not self._live else _round_of(until) if is_ready else until
+        heappush(self._heap, (until, time, self._arrivals, counts, release, is_ready))
 
     def is_due(self, now: float) -> bool:
         return bool(self._heap) and self._heap[0][0] < now
@@ -34,9 +41,13 @@ class WaitQueue:
     def advance(self, now: float) -> list[Step]:
         due: list[_Held] = []
         while len(self._heap) > MAX_WAITING or (self.is_due(now) and len(due) < MAX_RELEASED_AT_ONCE):
-            due.append(heappop(self._heap))
-            until, _, _, counts, _ = due[-1]
-            counts.hurried += until > now
+            is_full = len(self._heap) > MAX_WAITING
+            until, _, _, counts, _, is_ready = held = heappop(self._heap)
+            if is_full or is_ready is None or is_ready(now):
+                due.append(held)
+                counts.hurried += until > now
+            else:
+                heappush(self._heap, (_round_of(now) + ROUND_SECONDS, *held[1:]))
         return _released(due) if due else []
 
     def flush(self) -> list[Step]:
@@ -44,9 +55,13 @@ class WaitQueue:
         return _released(due)
 
 
+def _round_of(time: float) -> float:
+    return floor(time / ROUND_SECONDS) * ROUND_SECONDS
+
+
 def _released(due: list[_Held]) -> list[Step]:
     steps: list[Step] = []
-    for _, _, _, counts, release in sorted(due, key=itemgetter(1, 2)):
+    for _, _, _, counts, release, _ in sorted(due, key=itemgetter(1, 2)):
         counts.waiting -= 1
         steps += release()
     return sorted(steps, key=attrgetter("time"))

@@ -125,7 +125,12 @@ def test_codex():
         event("sse_event", 1, input_token_count="100", output_token_count="10", cached_token_count=60, **completed),
         *(
             event(
-                "tool_result", at, call_id=f"c{at}", tool_name="shell", arguments="{}", output=f"Chunk ID: {chunk}\nok"
+                "tool_result",
+                at,
+                call_id=f"c{at}",
+                tool_name="shell",
+                arguments="{}",
+                output=f"Chunk ID: {chunk}\nOutput:\nok",
             )
             for at, chunk in ((2, "1f00aa"), (3, "c0ffee"))
         ),
