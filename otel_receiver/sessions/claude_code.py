@@ -18,6 +18,7 @@ from otel_receiver.programs.claude_code import (
     is_typed,
     subagent_of,
 )
+from otel_receiver.scalars import name_of
 from otel_receiver.sessions.claude_code_lines import Block, Entry, Message, Origin, Usage
 from otel_receiver.sessions.threads import (
     MAX_THREADS,
@@ -75,7 +76,10 @@ class ClaudeCodeTranscripts:
             if entry.forked_from:
                 source.inherited_before = max(source.inherited_before, time + 0.001)
             return time, entry
-        if entry.subtype == "turn_duration" or (entry.attachment and entry.attachment.type == "queued_command"):
+        if entry.type == "api-request-route":
+            source.provider = name_of(entry.provider)
+        is_queued = entry.attachment and entry.attachment.type == "queued_command"
+        if is_queued or entry.subtype == "turn_duration" or entry.type == "call-started":
             return entry_time(entry.timestamp), entry
         return None
 
@@ -89,16 +93,18 @@ class ClaudeCodeTranscripts:
 
     def steps(self, time: float, entry: Entry, source: Source) -> list[Step]:
         conversation = clip(entry.session_id or source.conversation)
-        if entry.is_sidechain:
+        if entry.is_sidechain or (entry.agent_id and entry.type == "call-started"):
             instance = clip(entry.agent_id or "")
             thread = self.threads.get(conversation, instance or clip(source.conversation), UNNAMED_SUBAGENT, instance)
         else:
             thread = self.threads.get(conversation, "", MAIN_AGENT)
-        source.thread = thread
+        source.thread, thread.provider = thread, source.provider
         if entry.permission_mode:
             thread.asks_permission = entry.permission_mode not in _MODES_THAT_NEVER_ASK
         if entry.type == "system":
             return thread.end_run(time)
+        if entry.type == "call-started":
+            return _started(time, thread, clip(entry.tool_use_id or ""))
         if queued := entry.attachment:
             typed = queued.command_mode == "prompt" and _is_human(queued.origin)
             texts = [text_of(queued.prompt)]
@@ -164,7 +170,8 @@ class ClaudeCodeTranscripts:
             thread.agent = clip(entry.attribution_agent)
         reply = hash(message.id or entry.request_id or (entry.uuid or thread.conversation, time))
         before = self._usage.get(reply)
-        steps = _begin_reply(time, thread, message) if before is None else []
+        thread.model = name_of(message.model)
+        steps = _begin_reply(time, thread) if before is None else []
         said = _take_words(thread, message, blocks)
         thread.running |= before is None and not entry.is_sidechain
         calls: list[Step] = []
@@ -189,12 +196,12 @@ class ClaudeCodeTranscripts:
         usage = message.usage or Usage()
         for number, aside in enumerate(usage.iterations or ()):
             if aside.type in _BILLED_APART and self._seen.add((reply, number)):
-                step = _model_call(time, thread, aside.model or message.model, aside.amounts)
-                step.instance = clip(f"{thread.instance}/{aside.type}")
+                step = _model_call(time, thread, aside.amounts)
+                step.model, step.instance = name_of(aside.model) or step.model, clip(f"{thread.instance}/{aside.type}")
                 steps.append(step)
         added = self._added_usage(reply, usage.amounts, before)
         if before is None or announced or any(added) or said is not None:
-            step = _model_call(time, thread, message.model, added)
+            step = _model_call(time, thread, added)
             step.announced, step.calls, step.said = tuple(announced), int(before is None), said
             steps.append(step)
         steps += calls
@@ -214,29 +221,28 @@ class ClaudeCodeTranscripts:
         return tuple(high - old for high, old in zip(highest, before, strict=True))
 
 
-def _model_call(time: float, thread: Thread, model: str | None, amounts: tuple[int, ...]) -> ModelCall:
-    fresh, output, read, written, for_an_hour = amounts
-    return ModelCall(
-        *thread.place(time),
-        model=clip(model or ""),
-        input_tokens=fresh + read + written,
-        output_tokens=output,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        cache_write_1h_tokens=min(for_an_hour, written),
-        instance=thread.instance,
-    )
+def _model_call(time: float, thread: Thread, amounts: tuple[int, ...]) -> ModelCall:
+    step = thread.model_call(time)
+    fresh, step.output_tokens, step.cache_read_tokens, step.cache_write_tokens, for_an_hour = amounts
+    step.input_tokens = fresh + step.cache_read_tokens + step.cache_write_tokens
+    step.cache_write_1h_tokens = min(for_an_hour, step.cache_write_tokens)
+    return step
 
 
-def _begin_reply(time: float, thread: Thread, message: Message) -> list[Step]:
+def _started(time: float, thread: Thread, call_id: str) -> list[Step]:
+    """Newer versions tell when a call is past its approval, and from then on it can stall."""
+    call = thread.calls.get(call_id)
+    if not (call and thread.asks_permission) or call.target or call.tool in _WAITS:
+        return []
+    return [thread.model_call(time, announced=(call.tool,), calls=0)]
+
+
+def _begin_reply(time: float, thread: Thread) -> list[Step]:
     """What is left to tell of the reply before it."""
     reasoning, thread.reasoning = thread.reasoning, b""
     if reasoning is None:
         return thread.settle()
-    return [
-        ModelCall(*thread.place(time), clip(message.model or ""), calls=0, said=reasoning, instance=thread.instance),
-        *thread.settle(),
-    ]
+    return [thread.model_call(time, calls=0, said=reasoning), *thread.settle()]
 
 
 def _take_words(thread: Thread, message: Message, blocks: list[Block]) -> bytes | None:

@@ -75,6 +75,8 @@ class Entry(Struct, rename="camel", gc=False):
     attribution_agent: str | None = None
     permission_mode: str | None = None
     prompt_source: str | None = None
+    tool_use_id: str | None = None
+    provider: Any = None
     tool_denial_kind: Any = None
     is_sidechain: bool | None = None
     is_meta: bool | None = None

@@ -14,7 +14,17 @@ from otel_receiver.decode import Fields
 from otel_receiver.programs import codex
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of, time_of
-from otel_receiver.sessions.codex_lines import CALLS, RESULTS, TURN_ENDS, Item, Payload, Rollout, Usage, read_line
+from otel_receiver.sessions.codex_lines import (
+    CALLS,
+    RESULTS,
+    TURN_ENDS,
+    Item,
+    Payload,
+    Rollout,
+    Total,
+    Usage,
+    read_line,
+)
 from otel_receiver.sessions.codex_team import Team
 from otel_receiver.sessions.threads import MAX_THREADS, Call, Source, Thread, Threads, stable_digest, stem_of, text_of
 
@@ -31,7 +41,7 @@ class _Agent:
 
     def __init__(self, thread: Thread) -> None:
         self.thread = thread
-        self.total: object = None
+        self.total: Total | None = None
         """The counter of usage as it last stood. It is written again with every change of the rate limits."""
         self.has_records = False
         self.is_recorded = False
@@ -91,9 +101,10 @@ class CodexTranscripts:
             return []
         agent = self._agents.put(source.conversation, self._agents.get(source.conversation) or _Agent(thread))
         agent.thread, kind = thread, entry.type
+        thread.model, thread.provider = name_of(entry.model) or source.model or thread.model, source.provider
         if kind == "token_usage_record":
             agent.has_records = agent.is_recorded = True
-            return [_model_call(time, agent, source, entry.usage or Usage(), name_of(entry.model))]
+            return [_model_call(time, agent, source, entry.usage or Usage())]
         if kind == "token_count":
             return _counted(time, agent, source, entry)
         if kind in CALLS:
@@ -144,8 +155,7 @@ class CodexTranscripts:
             agent.scripts = agent.scripts & thread.calls.keys() | {call_id}
         # Without records, a reply's usage may be written only after its results.
         if not agent.has_records and (announced := _announced(agent, rollout)):
-            place = thread.place(time)
-            steps.append(ModelCall(*place, rollout.model, announced=announced, calls=0, instance=thread.instance))
+            steps.append(thread.model_call(time, announced=announced, calls=0))
         return steps
 
     def _result(self, time: float, agent: _Agent, entry: Payload) -> list[Step]:
@@ -200,7 +210,8 @@ class CodexTranscripts:
 def _marks(time: float, entry: Payload, rollout: Rollout) -> tuple[object, ...]:
     """Enough to tell a thread's lines of one millisecond apart, with none of their text."""
     own = entry.call_id or entry.response_id or entry.author or (entry.item and entry.item.id) or entry.id
-    return rollout.conversation, time, entry.type, entry.role, own, entry.info and entry.info.total
+    size = entry.info.total if entry.info else len(text_of(entry.message or entry.content))
+    return rollout.conversation, time, entry.type, entry.role, own, size
 
 
 def _words(time: float, agent: _Agent, rollout: Rollout, entry: Payload) -> list[Step]:
@@ -239,23 +250,16 @@ def _counted(time: float, agent: _Agent, rollout: Rollout, entry: Payload) -> li
     return [_model_call(time, agent, rollout, last)]
 
 
-def _model_call(time: float, agent: _Agent, rollout: Rollout, usage: Usage, model: str = "") -> ModelCall:
+def _model_call(time: float, agent: _Agent, rollout: Rollout, usage: Usage) -> ModelCall:
     said = (agent.words or agent.reasoning) if agent.is_replying else None
     agent.is_replying, agent.words, agent.reasoning = False, b"", b""
     # A reply may follow another with nothing between, but one without usage is told by what comes between.
     agent.is_prompted |= usage.input_tokens > 0
-    return ModelCall(
-        *agent.thread.place(time),
-        model=model or rollout.model,
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_input_tokens or 0,
-        cache_write_tokens=usage.cache_write_input_tokens or 0,
-        announced=_announced(agent, rollout),
-        said=said,
-        instance=agent.thread.instance,
-        provider=rollout.provider,
-    )
+    step = agent.thread.model_call(time, announced=_announced(agent, rollout), said=said)
+    step.input_tokens, step.output_tokens = usage.input_tokens, usage.output_tokens
+    step.cache_read_tokens = usage.cached_input_tokens or 0
+    step.cache_write_tokens = usage.cache_write_input_tokens or 0
+    return step
 
 
 def _announced(agent: _Agent, rollout: Rollout) -> tuple[str, ...]:

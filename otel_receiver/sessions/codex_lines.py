@@ -29,7 +29,6 @@ class Rollout(Source):
     root: str = ""
     path: str = ""
     """A subagent's name among its team, such as /root/review."""
-    provider: str = ""
     model: str = ""
     asks_permission: bool = True
     is_bare: bool = False
@@ -51,13 +50,15 @@ class Usage(Struct, frozen=True, gc=False):
     output_tokens: Tokens = 0
 
 
-class _Total(Struct, frozen=True, gc=False):
+class Total(Struct, frozen=True, gc=False):
+    """It may pass what one call can have."""
+
     input_tokens: int = 0
     output_tokens: int = 0
 
 
 class Counter(Struct, gc=False):
-    total: _Total = field(name="total_token_usage", default=_Total())
+    total: Total = field(name="total_token_usage", default=Total())
     last: Usage = field(name="last_token_usage", default=Usage())
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 from engine.content import Digester
 from engine.seen_ids import SeenIds
-from engine.steps import ModelCall, Step, clip
+from engine.steps import Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Fields, parse
 from otel_receiver.programs import gemini
@@ -17,6 +17,7 @@ from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of, time_of
 from otel_receiver.sessions.threads import (
     MAX_THREADS,
+    Document,
     Source,
     Thread,
     Threads,
@@ -44,7 +45,6 @@ class _Chat(Source):
     folder: str = ""
     """A subagent's chat is in a folder with the id of its root."""
     instance: str = ""
-    model: str = ""
     compressed_at: float = 0.0
     """Compression writes the messages that it keeps once more, with new ids and times."""
 
@@ -100,9 +100,6 @@ class _Record(_Message, rename="camel", gc=False):
     messages: list[_Message] | None = None
 
 
-_Entry = list[tuple[float, _Message]]
-
-
 class GeminiTranscripts:
     title = "Gemini CLI"
     dialect = "gemini-cli-transcript"
@@ -128,31 +125,31 @@ class GeminiTranscripts:
         folder = "" if path.name.startswith("session-") else name_in_path(path.parent.name)
         return _Chat(stem_of(path), gemini.MAIN_AGENT, folder=folder, instance=stem_of(path))
 
-    def parse(self, text: bytes, source: Source) -> tuple[float, _Entry] | None:
+    def parse(self, text: bytes, source: Source) -> tuple[float, Document] | None:
         """Lines that patch, reorder or rewind the history give no step, since what they take back was paid for."""
         assert isinstance(source, _Chat)
         record = parse(text, _Record)
         if record.session_id and not record.type:
             _read_header(record, source)
         messages = [each for each in record.messages or [record] if each.type in ("gemini", "error") or each.texts]
-        entry = [(entry_time(message.timestamp), message) for message in messages]
+        entry = Document((entry_time(message.timestamp), message) for message in messages)
         if not entry:
             return None
         time, first = entry[0]
         return max([time, *(time_of(call.timestamp) for call in first.tool_calls or ())]), entry
 
-    def identity(self, time: float, entry: _Entry, source: Source) -> int:
+    def identity(self, time: float, entry: Document, source: Source) -> int:
         _, last = entry[-1]
         return stable_digest(last.id, time, last.tokens, [(call.id, call.status) for call in last.tool_calls or ()])
 
-    def steps(self, time: float, entry: _Entry, source: Source) -> list[Step]:
+    def steps(self, time: float, entry: Document, source: Source) -> list[Step]:
         assert isinstance(source, _Chat)
         instance = "" if source.agent == gemini.MAIN_AGENT else source.instance
         thread = source.thread = self.threads.get(source.conversation, instance, source.agent, instance)
         steps: list[Step] = []
         for written, message in entry:
             if message.type == "gemini":
-                steps += self._reply(written, thread, source, message)
+                steps += self._reply(written, thread, message)
             elif not self._seen.add((message.id, written)):
                 continue
             elif message.type == "user":
@@ -175,18 +172,24 @@ class GeminiTranscripts:
         # A reply's first line does not show whether calls follow, so a run is known to be over only now.
         return thread.end_run(time) + thread.user_turn(time, text)
 
-    def _reply(self, time: float, thread: Thread, chat: _Chat, message: _Message) -> list[Step]:
+    def _reply(self, time: float, thread: Thread, message: _Message) -> list[Step]:
         """A message without tokens is the program's own, or only holds the calls of the reply before it."""
-        chat.model = name_of(message.model) or chat.model
+        thread.model = name_of(message.model) or thread.model
         if thread.agent == gemini.UNNAMED_SUBAGENT:  # Its prompt was not the task word for word.
             thread.agent = self._targets.get((thread.conversation, 0), thread.agent)
         is_new = message.tokens is not None and self._seen.add((message.id, time))
         steps = thread.settle() if is_new else []
-        calls = [step for call in message.tool_calls or () for step in self._call(time, thread, message, call)]
+        calls: list[Step] = []
+        began = ended = time
+        for call in message.tool_calls or ():
+            # Older versions add the calls of a reply without words or thoughts to the message before it.
+            if (at := max(ended, time_of(call.timestamp))) > ended + BURST_SECONDS:
+                began = ended
+            calls += self._call(began, ended := at, thread, (message.id, time), call)
         # No line says that a call waits for approval, and none ends before all of its reply's calls have.
         awaited = tuple(call.tool for call in thread.calls.values())
         announced = awaited if all(tool in _NEVER_ASK for tool in awaited) else ()
-        step = ModelCall(*thread.place(time), chat.model, announced=announced, calls=0, instance=thread.instance)
+        step = thread.model_call(time, announced=announced, calls=0)
         if is_new and (tokens := message.tokens):
             thread.running = not thread.instance
             step.calls, step.cache_read_tokens = 1, tokens.cached or 0
@@ -195,9 +198,9 @@ class GeminiTranscripts:
             step.said = thread.said(message.texts) or thread.said(each.description for each in message.thoughts or ())
         return [*steps, step, *calls] if is_new or announced else calls
 
-    def _call(self, time: float, thread: Thread, message: _Message, call: _ToolCall) -> list[Step]:
+    def _call(self, time: float, ended: float, thread: Thread, message: object, call: _ToolCall) -> list[Step]:
         call_id, steps = clip(call.id), []
-        if self._seen.add((message.id, time, call.id)):
+        if self._seen.add((message, call.id)):
             if gemini.is_agent_tool(call.name):
                 target, task = gemini.subagent_of(call.name, call.args)
                 for digest in (0, self._digester.prompt(text_of(task))):
@@ -208,7 +211,6 @@ class GeminiTranscripts:
         if call.status in _ENDED and (opened := thread.calls.pop(call_id, None)):
             output = None if call.status == "cancelled" else _output_of(call)
             text, failed = (None, False) if output is None else gemini.result_of(call.name, output)
-            ended = max(time, time_of(call.timestamp))
             steps.append(thread.finish(ended, opened, text, failed=failed or call.status == "error"))
         return steps
 

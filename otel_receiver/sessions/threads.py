@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import PurePath
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
 from engine.content import Asked, Digester
-from engine.steps import MAX_AMOUNT, Delegation, Return, RunEnd, Step, ToolCall, UserTurn, clip
+from engine.steps import MAX_AMOUNT, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
 from otel_receiver.scalars import time_of
@@ -31,6 +31,11 @@ class Source(Struct):
     """Entries older than this were copied from that session."""
     thread: "Thread | None" = None
     """That of the latest entry."""
+    provider: str = ""
+
+
+class Document(list[tuple[float, Any]]):
+    """An entry of one or more messages, each with its time."""
 
 
 class Call(Struct, gc=False):
@@ -47,6 +52,8 @@ class Thread:
         self.agent = agent
         self.instance = instance
         self.calls: dict[str, Call] = {}
+        self.model = self.provider = ""
+        """Those of the latest reply."""
         self.running = False
         self.last_asked = 0
         """The digest of the arguments of the latest call that ended."""
@@ -64,6 +71,14 @@ class Thread:
 
     def user_turn(self, time: float, text: str) -> list[Step]:
         return [UserTurn(*self.place(time), self._digester.prompt(text) if text else 0)]
+
+    def model_call(
+        self, time: float, *, announced: tuple[str, ...] = (), calls: int = 1, said: bytes | None = None
+    ) -> ModelCall:
+        """Without its tokens."""
+        step = ModelCall(*self.place(time), self.model, announced=announced, calls=calls, said=said)
+        step.instance, step.provider = self.instance, self.provider
+        return step
 
     def call_tool(self, time: float, call_id: str, tool: str, arguments: object) -> list[Step]:
         return self._open(call_id, Call(tool, time, self._digester.asked(arguments)))
@@ -127,6 +142,11 @@ class Threads:
 
     def settle(self) -> list[Step]:
         return [step for thread in self._threads.values() for step in thread.settle()]
+
+
+def in_parts(time: float, entry: object) -> Iterable[tuple[float, object]]:
+    """Lets a document's messages be merged by time with the lines of other files."""
+    return [(part[0], Document([part])) for part in entry] if type(entry) is Document and entry[1:] else [(time, entry)]
 
 
 def name_in_path(name: str) -> str:

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from loopsight.cli.main import main
 from otel_receiver.scalars import time_of
 from tests.inputs.restarts import DATA, ENDINGS, Restartable, lines_of
+from tests.inputs.sessions import summary_of
 
 TRUTHS = [
     pytest.param(path, id=f"{program}-{path.name.partition('.')[0]}")
@@ -39,15 +39,10 @@ def written_at(entry):
     return max(time_of(each.get("timestamp")) for each in [entry, *entry.get("toolCalls", ())])
 
 
-def analyzed(folder, capsys):
-    main(["analyze", "--json", str(folder)])
-    return json.loads(capsys.readouterr().out)
-
-
 @pytest.mark.parametrize("path", TRUTHS)
 def test_whole(path, capsys):
     truth, folder = case(path)
-    summary = analyzed(folder, capsys)
+    summary = summary_of(folder, capsys)
     totals = {
         "conversations": summary["conversation_count"],
         "model_calls": summary["llm_calls"],
@@ -81,7 +76,7 @@ def test_watched(path, restarts, tmp_path, capsys):
             if start in cuts:
                 service.restart(cuts[start])
         outcome = service.outcome()
-    summary = analyzed(folder, capsys)
+    summary = summary_of(folder, capsys)
     for key in ("llm_calls", "input_tokens", "output_tokens", "tool_calls"):
         assert outcome[key] == summary[key]
     assert outcome["edges"] == sorted((row["source"], row["target"], row["count"]) for row in summary["delegations"])

@@ -89,6 +89,12 @@ def test_a_call_that_may_wait_for_permission_is_not_awaited(read, mode):
     assert [call.announced for call in sink.of(ModelCall)] == [()]
 
 
+def test_a_call_is_awaited_once_it_is_past_its_approval(read):
+    started = {"type": "call-started", "sessionId": "s1", "timestamp": iso(3600), "toolUseId": "t1"}
+    sink = read({"s.jsonl": [claude_user(0, "Go", permissionMode="default"), claude_lap(1)[0], started]})
+    assert [(call.time - T0, call.announced) for call in sink.of(ModelCall)] == [(1, ()), (3600, ("Bash",))]
+
+
 def test_a_wait_for_a_subagent_is_not_awaited(read):
     wait = claude_reply(1, "m", tool_use("t", "TaskOutput", task_id="a1"))
     sink = read({"s.jsonl": [claude_user(0, "Go", permissionMode="bypassPermissions"), wait]})
