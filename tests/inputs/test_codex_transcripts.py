@@ -5,7 +5,6 @@ import pytest
 
 from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from otel_receiver.programs import codex
-from otel_receiver.sessions import watch
 from otel_receiver.sessions.codex import CodexTranscripts
 from tests.inputs.builders import T0, analyze, iso, jsonl
 from tests.inputs.restarts import Restartable
@@ -287,7 +286,7 @@ def test_interrupts_rate_limits_and_a_reviewer_of_approvals_raise_nothing(tmp_pa
 
 @pytest.mark.parametrize("has_records", [False, True])
 def test_a_fork_that_is_taken_up_in_its_middle_after_every_line(tmp_path, monkeypatch, has_records):
-    monkeypatch.setattr(watch, "CONTEXT_BYTES", 900)
+    monkeypatch.setattr("otel_receiver.sessions.watch.file.CONTEXT_BYTES", 900)
     lines = [meta(9, forked_from_id=ROOT), *restamped(HISTORY, 9), *turn(9.01)]
     for at in range(11, 17):
         made, counted, result = lap(at, at - 8)
