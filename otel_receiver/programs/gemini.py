@@ -21,7 +21,6 @@ _NOT_TYPED = (
     SNAPSHOT,
     "[Function Response",
     "<hook_context>",
-    "Please continue.",
     "System: ",
     "[System",
     "This is the Gemini CLI. We are setting up the context",
@@ -37,7 +36,7 @@ _AGENT_HEAD = re.compile(r"Subagent '.*' finished\.\nTermination Reason: (\w+)\n
 
 def is_typed(prompt: str) -> bool:
     """False for what the program itself or a hook sends in the user's role."""
-    return not prompt.lstrip().startswith(_NOT_TYPED)
+    return prompt != "Please continue." and not prompt.lstrip().startswith(_NOT_TYPED)
 
 
 def arguments_of(tool: str, given: object) -> object:

@@ -58,7 +58,13 @@ class ClaudeCodeTranscripts:
 
     @staticmethod
     def folders(home: Path, environ: Mapping[str, str]) -> list[Path]:
-        return [Path(environ.get("CLAUDE_CONFIG_DIR") or home / ".claude") / "projects"]
+        if own := environ.get("CLAUDE_CONFIG_DIR"):
+            return [Path(own) / "projects"]
+        # Some versions of 2025 kept their sessions in the second.
+        return [
+            home / ".claude" / "projects",
+            Path(environ.get("XDG_CONFIG_HOME") or home / ".config") / "claude" / "projects",
+        ]
 
     @staticmethod
     def recognises(fields: Fields) -> bool:

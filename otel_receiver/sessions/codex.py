@@ -26,11 +26,20 @@ from otel_receiver.sessions.codex_lines import (
     read_line,
 )
 from otel_receiver.sessions.codex_team import Team
-from otel_receiver.sessions.threads import MAX_THREADS, Call, Source, Thread, Threads, stable_digest, stem_of, text_of
+from otel_receiver.sessions.threads import (
+    MAX_THREADS,
+    UUID_LENGTH,
+    Call,
+    Source,
+    Thread,
+    Threads,
+    stable_digest,
+    stem_of,
+    text_of,
+)
 
 SERVICE = "codex"
 MAX_ENTRIES = 100_000
-UUID_LENGTH = 36
 
 _LINE_TYPES = (b'"session_meta"', b'"response_item"', b'"event_msg"', b'"turn_context"', b'"token_usage_record"')
 _NOTIFICATION = "<subagent_notification>"

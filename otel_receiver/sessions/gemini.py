@@ -17,6 +17,7 @@ from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of, time_of
 from otel_receiver.sessions.threads import (
     MAX_THREADS,
+    UUID_LENGTH,
     Document,
     Source,
     Thread,
@@ -122,7 +123,8 @@ class GeminiTranscripts:
 
     def source_of(self, path: PurePath) -> Source:
         """A session is kept at chats/session-TIME-ID.jsonl, and a subagent's at chats/ROOT/ID.jsonl."""
-        folder = "" if path.name.startswith("session-") else name_in_path(path.parent.name)
+        is_nested = path.parent.parent.name == "chats" or len(path.parent.name) == UUID_LENGTH
+        folder = name_in_path(path.parent.name) if is_nested else ""
         return _Chat(stem_of(path), gemini.MAIN_AGENT, folder=folder, instance=stem_of(path))
 
     def parse(self, text: bytes, source: Source) -> tuple[float, Document] | None:

@@ -16,6 +16,7 @@ from otel_receiver.scalars import time_of
 
 MAX_THREADS = 4000
 MAX_OPEN_CALLS = 256
+UUID_LENGTH = 36
 
 Tokens = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 
