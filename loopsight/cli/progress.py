@@ -41,9 +41,13 @@ def _bar() -> Iterator[OnProgress]:
         "Reading", *columns, progress.TimeRemainingColumn(), console=console, transient=True, auto_refresh=False
     ) as bar:
         task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(
-            task, completed=min(done, total or done), total=total or None, refresh=True
-        )
+
+        def show(done: int, total: int) -> None:
+            # Sessions are first put in order, which reads next to nothing and would make the estimate absurd.
+            under_way = 0 < total <= 100 * done
+            bar.update(task, completed=min(done, total or done), total=total if under_way else None, refresh=True)
+
+        yield show
 
 
 def _log(done: int, total: int) -> None:

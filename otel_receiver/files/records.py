@@ -30,7 +30,7 @@ _ALWAYS_SPLIT = ('{"data"', '{"batches"')
 """These lines are whole downloads, in which one bad item must not cost the others."""
 _ARRAY = re.compile(r"\[(?=\s*[\[\]{])")
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
-_END_OF_TEXT = re.compile(r"\{?\n")
+_END_OF_TEXT = re.compile(r"(?:\{[ \t]*)?\n")
 """A program that prints with no newline leaves the next value's brace at the end of its line."""
 _KEY = re.compile(r'\s*[{,]\s*"([^"\\]*)"\s*:\s*')
 # Only the end of each value is wanted, so no objects are built.
@@ -145,6 +145,7 @@ class _Splitter:
                 cut = error.msg.startswith("Unterminated") or error.pos >= len(self._text) - _CUT_TOKEN_LENGTH
                 if cut and self._more():
                     continue
+                cut = cut and (error.msg.startswith("Unterminated") or "}" not in self._text[error.pos :])
                 return self._broken(CUT_SHORT if cut else f"invalid JSON: {error.msg.removesuffix(' at')}", error.pos)
             except (ValueError, RecursionError):
                 return self._broken("invalid JSON: nested too deeply, or a number is too long", self._at)

@@ -1,11 +1,15 @@
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from engine.steps import ModelCall
 from loopsight.runtime.prices import Price, Pricer
+from tests.inputs.builders import claude_lap, claude_user, claw, claw_lap, jsonl
+from tests.pages.markup import Page
 from tests.scenarios import alarmed
 from tests.service import run
 
@@ -33,6 +37,71 @@ def test_input_without_agents_does_not_pass_for_clean():
     span = {"traceId": "ab" * 16, "spanId": "cd" * 8, "name": "GET /", "startTimeUnixNano": 1, "endTimeUnixNano": 2}
     result = run("analyze", "-", input=json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
     assert (result.returncode, "no agent spans" in result.stderr) == (2, True)
+
+
+def test_no_report_calls_a_torn_file_clean(tmp_path):
+    lines = gzip.decompress((DATA / "captures" / "pydantic-ai-builtin" / "healthy.jsonl.gz").read_bytes()).splitlines()
+    torn, page = tmp_path / "<b>torn.jsonl", tmp_path / "r.html"
+    torn.write_bytes(b"\n".join([*lines, b'{"resourceSpans": [{"resource": "SECRET']))
+    terminal, as_json = run("analyze", "--html", page, torn), run("analyze", "--json", torn)
+    skipped = {"file": str(torn), "line": len(lines) + 1, "cause": "the JSON is cut short"}
+    assert (terminal.returncode, json.loads(as_json.stdout)["input"]["skipped"]) == (0, [skipped])
+    for text in (terminal.stdout, Page(page.read_text()).text):
+        assert f"<b>torn.jsonl:{len(lines) + 1}" in text and "the JSON is cut short" in text
+        assert "in the part that could be read" in text
+        assert not any(words in text for words in ("Clean run", "raised none", "SECRET"))
+
+
+def analyze_home(home, *flags):
+    """With nothing of the real environment, which may point to the real sessions."""
+    argv = [Path(sys.executable).with_name("loopsight"), "analyze", *flags]
+    return subprocess.run(argv, env={"HOME": str(home)}, capture_output=True, text=True, check=False)
+
+
+def write_session(home, number, laps):
+    own = {"sessionId": f"s{number}"}
+    start = 1000 * number
+    entries = [claude_user(start, f"Task {number}", **own)]
+    entries += [entry for lap in range(1, laps + 1) for entry in claude_lap(start + lap, **own)]
+    path = home / ".claude" / "projects" / "app" / f"s{number}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(jsonl(entries))
+
+
+def test_with_no_file_it_reads_this_machines_sessions(tmp_path):
+    for number, laps in enumerate((15, 1, 40)):
+        write_session(tmp_path, number, laps)
+    (tmp_path / ".claude" / "projects" / "app" / "empty.jsonl").touch()
+    claw_session = tmp_path / ".openclaw" / "agents" / "main" / "sessions" / "c.jsonl"
+    claw_session.parent.mkdir(parents=True)
+    claw_session.write_text(jsonl([{"type": "session", "id": "c"}, claw(0, "user", "Go"), *claw_lap(1)]))
+    result = analyze_home(tmp_path)
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert (result.returncode, result.stderr) == (1, "")
+    assert {"Claude Code read ~/.claude/projects", "Passed over 1 empty or unrelated file."} <= set(lines)
+    assert "OpenClaw 1 1 110 $0.01 $0.00" in lines
+    assert any(line.startswith("In all 4 57 6,270 ") for line in lines)
+    assert [line for line in lines if line.endswith(".jsonl")] == [f"~/.claude/projects/app/s{n}.jsonl" for n in (2, 0)]
+    assert any(line.startswith("2026-09-21 ") and line.endswith("Claude Code, session s2") for line in lines)
+
+
+def test_totals_outlast_the_memory_limit(tmp_path):
+    for number in range(400):
+        write_session(tmp_path, number, 2 if number % 50 else 15)
+    roomy, tight = (
+        json.loads(analyze_home(tmp_path, "--json", "--conversation-memory-mb", size).stdout) for size in ("80", "1")
+    )
+    assert tight["evicted"]["conversations"] and not roomy["evicted"]
+    for key in ("conversation_count", "llm_calls", "input_tokens", "usd", "wasted_usd", "incident_counts", "input"):
+        assert tight[key] == roomy[key]
+    assert tight["conversation_count"] == 400
+
+
+def test_with_no_session_it_says_where_it_looked(tmp_path):
+    (tmp_path / ".claude" / "projects").mkdir(parents=True)
+    result = analyze_home(tmp_path)
+    assert result.returncode == 2
+    assert all(words in result.stderr for words in ("~/.claude/projects", "~/.codex/sessions", "loopsight demo"))
 
 
 def test_the_demo_flags_the_looping_team_alone(tmp_path):

@@ -115,7 +115,9 @@ def data_frame(requests):
             "startTime": span.start_time / 1e6,
             "duration": (span.end_time - span.start_time) / 1e6,
             "logs": [{"name": event.name, "fields": tags(event.attributes)} for event in span.events],
-            "references": [{"spanID": f"{link.context.span_id:016x}", "tags": tags(link.attributes)} for link in span.links],
+            "references": [
+                {"spanID": f"{link.context.span_id:016x}", "tags": tags(link.attributes)} for link in span.links
+            ],
             "tags": tags(span.attributes),
         }
         for span in sdk_spans(requests)

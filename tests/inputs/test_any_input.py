@@ -19,6 +19,7 @@ from tests.inputs.builders import (
     T0,
     Sink,
     analyze,
+    chat_span,
     claude_lap,
     claude_reply,
     claude_user,
@@ -26,7 +27,10 @@ from tests.inputs.builders import (
     claw_lap,
     jsonl,
     tool_use,
+    traces,
 )
+from tests.inputs.export_writers import sdk_spans, written
+from tests.inputs.test_langfuse import DOWNLOAD
 from tests.inputs.test_log_events import EVENTS, INFERENCE, SPANS, assert_balanced
 from tests.secret import SECRET
 
@@ -46,6 +50,10 @@ SAMPLES = {
     "jaeger": [{"data": [{"traceID": "a", "spans": [JAEGER_SPAN], "processes": {}}]}],
     "timeline": [{"ts": 1, "event": "steps", "data": {"now": T0, "steps": [STEP]}}],
 }
+_REQUESTS = [traces([chat_span(1), chat_span(2)])]
+SAMPLES |= {form: [json.loads(written(form, _REQUESTS))] for form in ("tempo", "grafana", "data frame", "zipkin")}
+SAMPLES["console"] = [json.loads(span.to_json()) for span in sdk_spans(_REQUESTS)]
+SAMPLES["langfuse"] = [DOWNLOAD, *map(json.loads, written("langfuse", _REQUESTS).splitlines())]
 
 
 def slots(node):
@@ -100,3 +108,13 @@ def test_protobuf_logs(data):
     except DecodeError:
         assert not any(sink.receiver.health().values())
     assert_sound(sink)
+
+
+@pytest.mark.parametrize("form", ["protobuf", "collector proto", "collector proto zstd", "zstd stream"])
+@seeded
+@given(data=st.data())
+def test_binary_files(tmp_path_factory, form, data):
+    path = tmp_path_factory.getbasetemp() / "binary"
+    path.write_bytes(with_odd_bytes(data, written(form, _REQUESTS * 2)))
+    with suppress(InputError):
+        assert_sound(analyze(path))

@@ -1,13 +1,15 @@
 import gzip
 import io
 import json
+import sqlite3
+from contextlib import closing
 
 import msgspec
 import pytest
 
 from engine.steps import Delegation, ToolCall
 from otel_receiver.files import InputError
-from tests.inputs.builders import T0, analyze, chat_span, claude_event, jsonl, logs, traces
+from tests.inputs.builders import T0, analyze, chat_span, claude_event, claude_user, jsonl, logs, traces
 
 REQUESTS = [traces([chat_span(1)]), traces([chat_span(2)]), logs([claude_event("api_request", 3, input_tokens=7)])]
 LINES = jsonl(REQUESTS)
@@ -28,6 +30,8 @@ FORMS = {
     "array": json.dumps(REQUESTS).encode(),
     "array of lines": ("[\n" + ",\n".join(LINES.splitlines()) + "\n]").encode(),
     "Jaeger's API v3": jsonl({"result": request} for request in REQUESTS).encode(),
+    "joined without newlines": "".join(json.dumps({"batches": each["resourceSpans"]}) for each in REQUESTS[:2]).encode()
+    + LINES.splitlines()[2].encode(),
     "with metrics": (jsonl([{"resourceMetrics": []}]) + LINES).encode(),
 }
 
@@ -108,6 +112,50 @@ def test_a_folder_passes_over_unrelated_files(file, tmp_path):
     sink = analyze(tmp_path, file(LINES, "deep/er/data.txt"))
     assert sink.usage() == USAGE
     assert (sink.skipped, sink.outcome.files_passed_over) == ([], 1)
+
+
+def test_what_lies_among_sessions_is_no_loss_but_a_damaged_export_is(file, tmp_path):
+    quoted = json.dumps(claude_user(0, "Go"))
+    unrelated = {
+        "empty.jsonl": "",
+        "no-message-yet.jsonl": jsonl([{"type": "summary", "summary": "x"}]),
+        "header-only.jsonl": jsonl([{"type": "session", "id": "s"}]),
+        "agent-1.meta.json": '{"agentType": "Explore"}',
+        "tool-results/t.txt": quoted[:-9] + "\n" + quoted,
+        "sessions.json": json.dumps({"agent:main": {"sessionId": "s"}}, indent=2),
+        "torn-settings.json": '{\n  "theme": "da',
+        "logs.json": json.dumps([{"sessionId": "s", "messageId": 0, "type": "user", "message": "Go"}]),
+        "state.sqlite-wal": b"\x37\x7f\x06\x82\x00\x2d\xe2\x18" * 9,
+        "model.pb": b"\x0a\x05\x0a\x01x\x12\x00",
+    }
+    for name, data in unrelated.items():
+        file(data, name)
+    with closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
+        database.execute("create table notes (text)")
+    file(LINES, "good.jsonl")
+    sink = analyze(tmp_path)
+    assert (sink.usage(), sink.skipped, sink.outcome.files_passed_over) == (USAGE, [], len(unrelated) + 1)
+    damaged = [
+        file(LINES[:60], "torn-1.json"),
+        file(quoted[:-9], "torn-2.jsonl"),
+        file(FORMS["gzip"][:12], "torn-3.gz"),
+    ]
+    assert [skip.file for skip in analyze(tmp_path).outcome.skips] == list(map(str, damaged))
+
+
+@pytest.mark.parametrize(
+    "text", ["a line of a log\n" * 10**6, '{"a": [' + '"word", ' * 4 * 10**6 + "1]}"], ids=["log", "json"]
+)
+def test_only_the_start_of_a_big_unrelated_file_is_read(file, tmp_path, text):
+    file(text, "big.json")
+    file(LINES, "good.jsonl")
+    done = [done for done, _ in analyze(tmp_path).progress]
+    assert max(filter(len(text).__gt__, done)) < len(text) / 3
+
+
+def test_skips_are_all_counted_and_only_the_first_are_listed(file):
+    outcome = analyze(file(LINES + "oops\n" * 500)).outcome
+    assert (outcome.skip_count, [skip.line for skip in outcome.skips]) == (500, list(range(4, 54)))
 
 
 def test_a_run_folder_is_replayed_oldest_part_first(file, tmp_path):

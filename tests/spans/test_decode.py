@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from google.protobuf.json_format import MessageToJson
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -103,7 +104,19 @@ DEEP = b'{"resourceSpans":[{"resource":{"attributes":[{"value":' + b'{"arrayValu
 def test_a_refusal_names_its_cause_and_quotes_nothing(body, encoding, cause):
     with pytest.raises(DecodeError, match=cause) as refusal:
         decode_traces(body, encoding)
-    assert "secret" not in str(refusal.value)
+    assert "secret" not in str(refusal.value) and "regex" not in str(refusal.value) and "{0," not in str(refusal.value)
+
+
+def test_json_takes_the_base64_ids_of_protobufs_own_mapping():
+    sent = from_the_sdk(VALUES)
+    as_json = only_span(MessageToJson(sent).encode(), "json")
+    assert as_json[1:] == only_span(sent.SerializeToString(), "protobuf")[1:]
+
+
+@pytest.mark.parametrize(("decode", "key"), [(decode_traces, "resource_spans"), (decode_logs, "resource_logs")])
+def test_a_request_in_snake_case_does_not_pass_for_an_empty_one(decode, key):
+    with pytest.raises(DecodeError, match="lowerCamelCase"):
+        decode(json.dumps({key: [{}]}).encode(), "json")
 
 
 WHOLE = from_the_sdk(TOOL | VALUES).SerializeToString()

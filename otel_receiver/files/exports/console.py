@@ -8,14 +8,14 @@ from msgspec import Struct
 from otel_receiver.decode import Batch, DecodeError, Fields, JsonSpan, fields_of, key_values, parse
 from otel_receiver.decode.otlp_json import AnyValue, Link, SpanEvent
 from otel_receiver.decode.values import UNKNOWN_SERVICE
-from otel_receiver.files.exports.model import Export, Telemetry
+from otel_receiver.files.exports.model import Export, Telemetry, from_python
 from otel_receiver.files.exports.scopes import Scopes
 from otel_receiver.files.exports.spans import failure, grouped, id_of, nanoseconds_of
 from otel_receiver.files.records import Record
 from otel_receiver.logs.decode import LogGroup, LogRecord, json_records
 from otel_receiver.scalars import name_of
 
-_REMAINS = re.compile(rb'"span_id": "0x|\A\{\n    "(?:name|body)": ')
+_REMAINS = re.compile(rb'"span_id": "0x|\A\{ *\n +"(?:name|body)": ')
 """Shows that broken text was the exporter's, and not the program's own."""
 
 
@@ -83,14 +83,14 @@ class Console(Export):
 
     def read(self, record: Record) -> Telemetry:
         try:
-            fields = fields_of(record.whole())
+            fields = fields_of(text := from_python(record))
         except DecodeError:
             if _REMAINS.search(record.text):
                 raise
             return Telemetry()
-        if _is_span(fields):
-            return _span(parse(record.text, _Span))
-        return _log(parse(record.text, _Log)) if _is_log(fields) else Telemetry()
+        if _is_span(fields) or fields.keys() >= {"parent_id", "start_time", "resource"}:
+            return _span(parse(text, _Span))
+        return _log(parse(text, _Log)) if _is_log(fields) else Telemetry()
 
     def completed(self, spans: Batch) -> Batch:
         return self._scopes.restored(spans)

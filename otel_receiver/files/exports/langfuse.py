@@ -14,9 +14,9 @@ from engine.bounded_map import BoundedMap
 from otel_receiver.decode import Batch, DecodeError, Fields, Group, JsonSpan, key_values, parse
 from otel_receiver.decode.model import Span
 from otel_receiver.decode.otlp_json import AnyValue
-from otel_receiver.dialects import conventions, dialect_of
+from otel_receiver.dialects import conventions, dialect_of, langgraph
 from otel_receiver.files.exports.langfuse_usage import token_attributes
-from otel_receiver.files.exports.model import Export, Telemetry, first_item
+from otel_receiver.files.exports.model import Export, Telemetry, first_item, from_python
 from otel_receiver.files.exports.spans import Placed, failure, grouped, id_of, nanoseconds_of
 from otel_receiver.files.records import Record, leading_fields
 from otel_receiver.scalars import amount_of, name_of
@@ -28,6 +28,7 @@ _SPAN_ID_LENGTH = 16
 _TRACE_SPAN = "f" * _SPAN_ID_LENGTH
 """The id of the span that stands for a trace itself."""
 _OPERATIONS = {"GENERATION": "chat", "TOOL": "execute_tool", "AGENT": "invoke_agent", "EMBEDDING": "embeddings"}
+_LANGGRAPH_KEYS = ("lc_agent_name", "langgraph_node", "langgraph_checkpoint_ns")
 _NAME_KEYS = {"TOOL": "gen_ai.tool.name", "AGENT": "gen_ai.agent.name"}
 
 
@@ -86,7 +87,7 @@ class Langfuse(Export):
         return any(_is_observation(keys) or _is_trace(keys) for keys in (set(map(_spelling, each)) for each in inner))
 
     def read(self, record: Record) -> Telemetry:
-        return Telemetry(grouped(self._spans(parse(record.whole(), dict[str, Any]))))
+        return Telemetry(grouped(self._spans(parse(from_python(record), dict[str, Any]))))
 
     def completed(self, spans: Batch) -> Batch:
         return [Group(group.service, group.scope, self._in_sessions(group.spans)) for group in spans]
@@ -121,7 +122,9 @@ class Langfuse(Export):
     def _span(self, observation: _Observation, trace: str) -> Placed:
         trace, id = id_of(observation.trace_id or trace), id_of(observation.id)
         metadata = _object(observation.metadata)
-        scope = name_of(_section(metadata, "scope").get("name"))
+        scope, own = name_of(_section(metadata, "scope").get("name")), _section(metadata, "attributes")
+        if "langgraph_checkpoint_ns" in metadata and own.keys().isdisjoint(conventions.OPERATION):
+            scope, own = langgraph.OPENINFERENCE.scopes[0], own | _of_langgraph(observation, metadata)
         # Before Langfuse was built on OpenTelemetry, the trace itself was the root of its observations.
         root = "" if len(id) == _SPAN_ID_LENGTH else _TRACE_SPAN
         span = JsonSpan(
@@ -131,7 +134,7 @@ class Langfuse(Export):
             name=observation.name,
             start_time_unix_nano=nanoseconds_of(observation.start_time),
             end_time_unix_nano=nanoseconds_of(observation.end_time or observation.start_time),
-            attributes=key_values(_attributes(observation, scope, _section(metadata, "attributes"))),
+            attributes=key_values(_attributes(observation, scope, own)),
             status=failure(observation.status_message) if observation.level == "ERROR" else None,
         )
         return self._remember(trace, observation, metadata), scope, span
@@ -177,6 +180,20 @@ def _attributes(observation: _Observation, scope: str, own: dict[str, Any]) -> d
         if kind in _NAME_KEYS and observation.name:
             added[_NAME_KEYS[kind]] = observation.name
     return added | own
+
+
+def _of_langgraph(observation: _Observation, metadata: dict[str, Any]) -> dict[str, Any]:
+    """Langfuse's callback handler keeps the same metadata as OpenInference, and only that tells the agents apart."""
+    kind = observation.type.upper()
+    # Some versions of the SDK write each value as JSON.
+    said = {key: str(metadata.get(key) or "").strip('"') for key in _LANGGRAPH_KEYS}
+    # Before there was a type for tools, they were spans inside the node that runs them.
+    in_tool_node = kind == "SPAN" and said["langgraph_node"] == "tools" != observation.name
+    if kind == "TOOL" or (in_tool_node and not str(observation.name).startswith(("_write", "ChannelWrite"))):
+        described = {"openinference.span.kind": "TOOL", "tool.name": observation.name}
+    else:
+        described = {"openinference.span.kind": "LLM" if kind == "GENERATION" else "CHAIN"}
+    return described | {"metadata": said}
 
 
 def _usage(observation: _Observation) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a reader of an export is, and what it gives."""
 
+import re
 from abc import ABC, abstractmethod
 
 from msgspec import Raw, Struct
@@ -7,6 +8,8 @@ from msgspec import Raw, Struct
 from otel_receiver.decode import Batch, Fields
 from otel_receiver.files.records import Record, leading_fields
 from otel_receiver.logs.decode import LogGroup
+
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+")|-?Infinity|NaN')
 
 
 class Telemetry(Struct):
@@ -35,3 +38,10 @@ class Export(ABC):
 
 def first_item(array: Raw) -> Fields:
     return leading_fields(bytes(array).lstrip(b"[ \t\n"))
+
+
+def from_python(record: Record) -> bytes:
+    """Python writes NaN and Infinity, which JSON does not have. They become null."""
+    text = record.whole()
+    has_nan = b"NaN" in text or b"Infinity" in text
+    return _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text) if has_nan else text

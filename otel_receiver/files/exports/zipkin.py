@@ -37,6 +37,10 @@ class _Span(Struct, rename="camel", gc=False):
 
 
 class Zipkin(Export):
+    def __init__(self) -> None:
+        self._latest_start = 0
+        """Stands in for the time of a span that has none, which Zipkin allows."""
+
     @staticmethod
     def recognises(fields: Fields) -> bool:
         telling = {"localEndpoint", "duration", "parentId"}
@@ -46,9 +50,12 @@ class Zipkin(Export):
 
     def read(self, record: Record) -> Telemetry:
         span = parse(record.whole(), _Span)
-        tags, start = span.tags or {}, span.timestamp or 0
+        tags = span.tags or {}
+        start = self._latest_start = span.timestamp or self._latest_start
         failed = tags.get("otel.status_code") == "ERROR" or tags.get("error", "false") not in ("false", False)
         description = tags.get("otel.status_description") or tags.get("error")
+        if not start:
+            raise DecodeError("the span has no timestamp")
         converted = JsonSpan(
             trace_id=span.trace_id.zfill(32),
             span_id=span.id.zfill(16),
