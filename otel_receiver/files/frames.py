@@ -8,8 +8,8 @@ from otel_receiver.files.content import MAX_RECORD_BYTES, ZSTD_MAGIC, unzstd
 from otel_receiver.files.outcome import Unreadable
 from otel_receiver.files.records import Record
 
-LENGTH_PREFIXED = re.compile(rb"[\x00-\x08].{3}(?:\x0a.[\x00-\xff]|\{\"|" + re.escape(ZSTD_MAGIC) + rb")", re.DOTALL)
 BARE_REQUEST = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12\x1a]")
+LENGTH_PREFIXED = re.compile(rb'(?s)[\x00-\x08]...(?:%b|\{"|%b)' % (BARE_REQUEST.pattern, re.escape(ZSTD_MAGIC)))
 _RESOURCE = re.compile(rb"\x0a([\x80-\xff]{0,4}[\x00-\x7f])")
 _LONGEST_PREFIX = 6
 _CUT_SHORT = "the last message is cut short"

@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import TypeVar, cast
 
 from otel_receiver.decode import DecodeError
-from otel_receiver.files.content import BLOCK_BYTES, Content
+from otel_receiver.files.content import Content
 from otel_receiver.files.exports import Export
 from otel_receiver.files.formats import KNOWN, Database, Kind, Timeline, Unrelated, format_of
 from otel_receiver.files.gather import Gatherer
@@ -75,14 +74,15 @@ class _Reader:
 
     def read(self, file: File) -> bool:
         """Whether any of it was readable. A file that the user named must be."""
-        done, faults = self._done, Outcome()
+        end, faults = self._done + file.size, Outcome()
         try:
-            readable = self._read(file, faults)
+            with ExitStack() as stack:
+                readable = self._read(file, stack, faults)
         except Unrelated as error:
             if file.named:
                 raise InputError(str(error)) from None
             self._outcome.files_passed_over += 1
-            self._advance(done + file.size - self._done)
+            self._advance(end - self._done)
             return False
         if file.named and not readable:
             raise InputError(f"nothing could be read: {faults.skips[0]}")
@@ -94,36 +94,33 @@ class _Reader:
         self._merge.run()
         self._receiver.flush()
 
-    def _read(self, file: File, faults: Outcome) -> bool:
-        done = self._done
-        with ExitStack() as stack:
-            if not (opened := self._open(file, stack, faults.skipped)):
-                return False
-            kind, records = opened
-            if kind is Database:
-                return self._add_database(file, faults.skipped)
-            if kind is Timeline or issubclass(kind, Export):
-                if self._sessions_only:
-                    raise Unrelated(file, "it is no session")
-                read = self._timeline_line if kind is Timeline else self._reader_of(cast("type[Export]", kind))
-                readable = bool(sum(_each(file, records, read, faults.skipped)))
-                if not readable and not faults.skip_count:
-                    raise Unrelated(file, "it holds no telemetry")
-                return readable
-            # Transcripts are merged by time, since a subagent has a file of its own. Until then they stay closed.
-            program = cast("type[Transcripts]", kind)
-            entries = self._entries(file, program, records, faults.skipped if file.size else self._outcome.skipped)
-            if (first := next(entries, None)) is None:
-                if faults.skip_count or file.named:
-                    return not faults.skip_count
-                raise Unrelated(file, "the session has no message yet")
-            self._outcome.saw_session(first[3].conversation, first[0], file.path)
-            if file.size:
-                self._done, faults.skips, faults.skip_count = done, [], 0
-                self._merge.put_off(first[0], self._reopened(file, program))
-            else:
-                self._merge.put_off(first[0], _closing(stack.pop_all(), chain([first], entries)))
+    def _read(self, file: File, stack: ExitStack, faults: Outcome) -> bool:
+        start = self._done
+        if not (opened := self._open(file, stack, faults.skipped)):
+            return False
+        kind, records = opened
+        if kind is Database:
+            self._advance(max(0, start + file.size - self._done))
+            return self._add_database(file, faults.skipped)
+        if kind is Timeline or issubclass(kind, Export):
+            if self._sessions_only:
+                raise Unrelated(file, "it is no session")
+            read = self._timeline_line if kind is Timeline else self._reader_of(cast("type[Export]", kind))
+            return sum(_each(file, records, read, faults.skipped)) > 0 or not faults.skip_count
+        program = cast("type[Transcripts]", kind)
+        if not file.size:  # A pipe cannot be opened again.
+            entries = self._entries(file, program, records, self._outcome.skipped)
+            self._merge.put_off(0.0, _closing(stack.pop_all(), entries))
             return True
+        if first := next(self._entries(file, program, records, faults.skipped), None):
+            # Transcripts are merged by time, since a subagent has a file of its own. Until then they stay closed.
+            time, _, _, source = first
+            self._outcome.saw_session(source.conversation, time, file.path)
+            self._merge.put_off(time, self._reopened(file, program))
+            self._done, faults.skips, faults.skip_count = start, [], 0
+        elif not (faults.skip_count or file.named):
+            raise Unrelated(file, "the session has no message yet")
+        return not faults.skip_count
 
     def _open(self, file: File, stack: ExitStack, on_skip: OnSkip) -> tuple[Kind, Iterator[Record]] | None:
         try:
@@ -147,7 +144,6 @@ class _Reader:
         except DecodeError as error:
             on_skip(Skip(file.name, 0, str(error)))
             return False
-        self._advance(max(0, file.size - BLOCK_BYTES))
         return True
 
     def _timeline_line(self, record: Record) -> bool:
@@ -161,7 +157,7 @@ class _Reader:
         def read(record: Record) -> bool:
             telemetry = export.read(record)
             self._gatherer.add(export, telemetry, len(record.text))
-            return bool(telemetry.spans or telemetry.logs) or not (record.piece or record.fault)
+            return bool(telemetry.spans or telemetry.logs)
 
         return read
 

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import pytest
@@ -12,6 +13,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from otel_receiver.decode import DecodeError
 from otel_receiver.files import InputError
+from otel_receiver.files.records import records
 from otel_receiver.sessions.watch import Watcher
 from otel_receiver.stored_steps import decode_steps
 from otel_receiver.watch_memory import WatchMemory
@@ -118,3 +120,25 @@ def test_binary_files(tmp_path_factory, form, data):
     path.write_bytes(with_odd_bytes(data, written(form, _REQUESTS * 2)))
     with suppress(InputError):
         assert_sound(analyze(path))
+
+
+_LEAVES = st.none() | st.booleans() | st.integers() | st.text(max_size=9)
+_VALUES = st.recursive(
+    _LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=3), inner), max_leaves=9
+)
+
+
+@seeded
+@given(
+    objects=st.lists(st.dictionaries(st.text(max_size=3), _VALUES, max_size=3), min_size=1, max_size=5),
+    layout=st.sampled_from(["lines", "joined", "array", "list"]),
+    indent=st.sampled_from([None, 1, "\t"]),
+    size=st.integers(1, 300),
+)
+def test_splitting_finds_each_object_wherever_the_blocks_end(objects, layout, indent, size):
+    dumps = partial(json.dumps, indent=indent, ensure_ascii=False)
+    texts = {"array": [objects], "list": [{"data": objects}]}.get(layout, objects)
+    data = ("" if layout == "joined" else "\n").join(map(dumps, texts)).encode()
+    found = records((data[at : at + size] for at in range(0, len(data), size)), "utf-8")
+    expected = [*({"data": [each]} for each in objects), {"data": []}] if layout == "list" else objects
+    assert [json.loads(record.whole()) for record in found] == expected

@@ -128,10 +128,10 @@ def test_what_lies_among_sessions_is_no_loss_but_a_damaged_export_is(file, tmp_p
         "state.sqlite-wal": b"\x37\x7f\x06\x82\x00\x2d\xe2\x18" * 9,
         "model.pb": b"\x0a\x05\x0a\x01x\x12\x00",
     }
-    for name, data in unrelated.items():
-        file(data, name)
     with closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
         database.execute("create table notes (text)")
+    for name, data in unrelated.items():
+        file(data, name)
     file(LINES, "good.jsonl")
     sink = analyze(tmp_path)
     assert (sink.usage(), sink.skipped, sink.outcome.files_passed_over) == (USAGE, [], len(unrelated) + 1)
@@ -176,7 +176,7 @@ def test_jaeger(file):
             "operationName": name,
             "references": parent and [{"refType": "CHILD_OF", "traceID": "abc", "spanID": f"{parent:016x}"}],
             "startTime": int(T0 + number) * 10**6,
-            "duration": (10 - 2 * number) * 10**6,
+            "duration": (10 - 2 * number) * 10**6 + 0.0001,
             "tags": [{"key": key, "type": "string", "value": value} for key, value in tags.items()],
             "logs": [],
             "processID": "p1",

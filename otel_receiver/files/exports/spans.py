@@ -12,7 +12,8 @@ from otel_receiver.decode.otlp_json import Status
 from otel_receiver.decode.values import UNKNOWN_SERVICE
 from otel_receiver.scalars import name_of, time_of
 
-Microseconds = Annotated[int, Meta(ge=0, le=2**53)]
+Microseconds = Annotated[float, Meta(ge=0, le=2**53)]
+"""Grafana works them out from milliseconds, so its downloads have fractions."""
 Placed = tuple[object, object, JsonSpan]
 """A span after its service and its instrumentation scope, as the export names them."""
 _ERROR = 2

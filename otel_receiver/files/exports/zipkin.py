@@ -38,7 +38,7 @@ class _Span(Struct, rename="camel", gc=False):
 
 class Zipkin(Export):
     def __init__(self) -> None:
-        self._latest_start = 0
+        self._latest_start = 0.0
         """Stands in for the time of a span that has none, which Zipkin allows."""
 
     @staticmethod
@@ -61,8 +61,8 @@ class Zipkin(Export):
             span_id=span.id.zfill(16),
             parent_span_id=span.parent_id and span.parent_id.zfill(16),
             name=span.name,
-            start_time_unix_nano=start * 1000,
-            end_time_unix_nano=(start + (span.duration or 0)) * 1000,
+            start_time_unix_nano=round(start) * 1000,
+            end_time_unix_nano=round(start + (span.duration or 0)) * 1000,
             attributes=key_values(tags),
             status=failure(None if description == "true" else description) if failed else None,
             events=[_event(annotation.value) for annotation in span.annotations or ()],
