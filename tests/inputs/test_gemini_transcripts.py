@@ -125,7 +125,10 @@ def test_subagents_are_instances_of_the_agent_that_got_their_task(tmp_path):
     answer = "Subagent 'x' finished.\nTermination Reason: GOAL\nResult:\nDone"
     root = [header(), *lap(1, "invoke_agent", answer, 3, agent_name="reviewer", prompt="Review")]
     root += lap(5, "codebase_investigator", answer, 3, objective="Map it")
-    files = {"chats/s1/a.jsonl": subagent("a", 2, "Review"), "chats/s1/b.jsonl": subagent("b", 6, "Your task is: Map it")}
+    files = {
+        "chats/s1/a.jsonl": subagent("a", 2, "Review"),
+        "chats/s1/b.jsonl": subagent("b", 6, "Your task is: Map it"),
+    }
     sink = read(tmp_path, {"session-a.jsonl": root} | files)
     assert {step.conversation for step in sink.steps} == {"s1"}
     assert [(step.agent, step.instance) for step in sink.of(ToolCall)] == [
