@@ -3,6 +3,8 @@
 import re
 from collections import deque
 
+from msgspec.structs import replace
+
 from engine.bounded_map import BoundedMap
 from engine.steps import Content, Delegation, ModelCall, Return, Step, ToolCall, UserTurn
 from otel_receiver.coding_agents.program import MAX_SESSIONS, Joiner, Program, Reader
@@ -115,7 +117,9 @@ class CodexReader(Reader):
         result = codex.result_of(output or "")
         if tool == codex.SCRIPT_TOOL and result.running:
             return None
-        failed, is_wait = event.failed or result.failed, codex.is_wait(tool, arguments)
+        failed, is_script = event.failed or result.failed, tool == codex.SCRIPT_TOOL
+        if not is_script:
+            tool = codex.tool_of(tool, arguments)
         content = self._digester.tool(
             codex.arguments_of(arguments), output and result.text, failed=failed, scope=thread, time=event.time
         )
@@ -124,14 +128,13 @@ class CodexReader(Reader):
         record = _record(ToolCall(*event.place(thread, ""), tool, event.duration, failed, content))
         if event.get("agent_name") == "/root":
             record.link = Link(thread)
-        if is_wait:
-            record.awaits_subagents = True
+        if tool == codex.WAIT_TOOL:
             # Older versions tell only here that subagents have ended.
-            ended = object_of(object_of(output).get("status"))
+            record.awaits_subagents, ended = True, object_of(object_of(output).get("status"))
             record.steps[:0] = [Return(*event.place(thread, ""), codex.UNNAMED_SUBAGENT) for _ in ended]
-        elif event.id("call_id").startswith(codex.INNER_CALL):
+        if event.id("call_id").startswith(codex.INNER_CALL):
             record.role = _INNER
-        elif tool in (codex.SCRIPT_TOOL, "wait"):
+        elif is_script or tool == codex.SCRIPT_WAIT_TOOL:
             record.role = _SCRIPT
         return record
 
@@ -187,6 +190,7 @@ class CodexJoiner(Joiner):
         self._responses: BoundedMap[str, deque[tuple[float, str]]] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
         """For each trace: when its latest responses ended, and in which threads."""
         self._with_inner_calls: BoundedMap[str, bool] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
+        self._patience: BoundedMap[str, codex.Patience] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
 
     def note(self, record: AgentRecord) -> bool:
         if record.role not in (_SETTINGS, _RESPONDED) or type(step := record.steps[0]) is not ModelCall:
@@ -207,7 +211,7 @@ class CodexJoiner(Joiner):
             record.session = call.conversation = nearest[1]
 
     def complete(self, record: AgentRecord) -> None:
-        thread, step = record.subagent or record.session, record.steps[0] if record.steps else None
+        thread, step = record.subagent or record.session, record.steps[-1] if record.steps else None
         if type(step) is ModelCall and (settings := self._settings.get(thread)):
             model, step.provider = self._settings.put(thread, settings)
             step.model = step.model or model
@@ -216,6 +220,13 @@ class CodexJoiner(Joiner):
         elif record.role == _SCRIPT and self._with_inner_calls.discard(thread):
             # A script counts only where none of its calls does, as when it cannot be parsed.
             record.steps.clear()
+            return
+        if type(step) is ToolCall and step.tool in codex.WAITS:
+            patience = self._patience.put(thread, self._patience.get(thread) or codex.Patience())
+            if patience.is_waiting(step.tool, step.time) and not step.failed:
+                step.content = replace(step.content, moved=True) if step.content and step.content.arguments else None
+        elif isinstance(step, ToolCall | Delegation | UserTurn):
+            self._patience.discard(thread)
 
 
 def _reads_span(name: str, keys: Keys) -> bool:

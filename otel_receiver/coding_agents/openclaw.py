@@ -18,7 +18,7 @@ from otel_receiver.dialects.own_words import own_words
 from otel_receiver.observations.model import AgentRecord
 from otel_receiver.observations.raw_record import Place, RawRecord
 from otel_receiver.programs.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
-from otel_receiver.programs.codex import command_result
+from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
@@ -129,8 +129,8 @@ def _result_of(output: str | None) -> tuple[str | None, bool]:
         return output, False
     text = "\n".join(str(object_of(block).get("text", block)) for block in blocks)
     details = object_of(fields.get("details"))
-    has_failed = command_result(str(details.get("aggregated", text)), details.get("exitCode")).failed
-    return text, has_failed or details.get("status") in ("error", "forbidden") or fields.get("isError") is True
+    failed = has_failed(details.get("exitCode"), str(details.get("aggregated", text)))
+    return text, failed or details.get("status") in ("error", "forbidden") or fields.get("isError") is True
 
 
 def _in_parts(total: ModelCall, calls: int) -> list[Step]:

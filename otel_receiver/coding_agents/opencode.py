@@ -15,7 +15,7 @@ from otel_receiver.dialects.messages import announced_tools, parsed
 from otel_receiver.observations.model import AgentRecord, Link
 from otel_receiver.observations.raw_record import RawRecord, digest_of
 from otel_receiver.programs.claude_code import MAIN_AGENT
-from otel_receiver.programs.codex import command_result
+from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import amount_of, name_of
 
@@ -128,7 +128,7 @@ class OpencodeReader(Reader):
         about, failed = object_of(fields.get("metadata")), span.error is not None or tool == "invalid"
         if isinstance(output := fields.get("output"), str):
             result = output
-            failed |= command_result("" if output == "(no output)" else output, about.get("exit")).failed
+            failed |= has_failed(about.get("exit"), "" if output == "(no output)" else output)
         session, duration = record.session, span.length
         if tool != _AGENT_TOOL:
             content = self._digester.tool(given, result, failed=failed, scope=session, time=span.time)

@@ -29,8 +29,6 @@ class _Calls(Struct, gc=False):
     """They started subagents in the background without saying of what type, and wait for those to tell."""
     finished: str | None = None
     """The type of the subagent whose result comes next."""
-    has_news: bool = False
-    """A subagent has ended since the caller last waited for one."""
 
 
 class Subagents:
@@ -46,12 +44,11 @@ class Subagents:
         if record.subagent and record.steps and record.subagent_type is not None:
             steps += self._heard_from(record, record.subagent_type)
         agent = self._type_of(record.subagent) if record.subagent else record.subagent_type or MAIN_AGENT
-        if record.awaits_subagents:
-            return steps + self._waited(record, agent)
         for step in record.steps:
             if type(step) is Return:
                 step.target = step.target or self._type_of(record.subagent)
-                steps += self._ended_in_background(record, record.caller, step)
+                caller = record.subagent if record.awaits_subagents else record.caller
+                steps += self._ended_in_background(record, caller, step)
                 continue
             step.agent = step.agent or agent
             if isinstance(step, _WITH_INSTANCE):
@@ -101,23 +98,11 @@ class Subagents:
             _add(calls.in_background, call.target)
         return [call]
 
-    def _waited(self, record: AgentRecord, agent: str) -> list[Step]:
-        """A wait says the same words each time. If a subagent has ended, that return is what came of the wait."""
-        calls, steps = self._calls_of(record, record.subagent), []
-        for step in record.steps:
-            if type(step) is Return:
-                steps += self._ended_in_background(record, record.subagent, step)
-            elif type(step) is ToolCall and not calls.has_news:
-                step.agent, step.instance = agent, record.subagent
-                steps.append(step)
-        calls.has_news = False
-        return steps
-
     def _ended_in_background(self, record: AgentRecord, caller: str, end: Return) -> list[Step]:
         calls = self._calls_of(record, caller)
         end.agent, end.instance = self._agent(caller), caller
         if calls.in_background:
-            end.target, calls.has_news = _take(calls.in_background, end.target), True
+            end.target = _take(calls.in_background, end.target)
             return [end]
         if calls.unnamed:  # Older versions of Claude Code do not say which subagent a record is from.
             calls.unnamed -= 1

@@ -67,7 +67,7 @@ class AgentRecord(Observation):
     resumes: bool = False
     """Its call goes to a subagent that exists."""
     awaits_subagents: bool = False
-    """Its tool call does nothing but wait for them."""
+    """Its returns are those of its agent's subagents, and not that agent's own."""
     role: str = ""
     """What it is to its program's `Joiner`."""
     size: int = 0
