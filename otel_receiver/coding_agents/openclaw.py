@@ -54,7 +54,7 @@ class OpenClawReader(Reader):
             step, size = self._total(span, where), span.count("openclaw.tokens.total")
         else:
             step = RunEnd(*where)
-        record = AgentRecord(0, DIALECT, span.time, session, [step], role=role, size=size)
+        record = AgentRecord(0, DIALECT, span.time, session, [step], never_returns=True, role=role, size=size)
         if type(step) is ModelCall and span.get("openclaw.model_call.observation_unit") == "turn":
             record.steps, record.size = _in_parts(step, ceil(step.input_tokens / _USUAL_PROMPT_TOKENS)), 0
         return record

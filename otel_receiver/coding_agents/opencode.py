@@ -139,7 +139,7 @@ class OpencodeReader(Reader):
         content = self._digester.call(asked.get("prompt"), answer, failed=failed, scope=session, time=span.time)
         where, target = span.place(session, "", before=duration), name_of(asked.get("subagent_type"))
         record.steps.append(Delegation(*where, target, True, running, duration, failed, content))
-        record.resumes = bool(asked.get("task_id"))
+        record.resumes, record.never_returns = bool(asked.get("task_id")), running
 
 
 class _Prompt(Struct, gc=False):

@@ -4,13 +4,17 @@ A call that waits for its subagent is reported only at its end, so the subagent'
 A call that starts one in the background is reported at once, and another record tells of its end.
 """
 
+from typing import TypeVar
+
 from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
-from engine.steps import Delegation, ModelCall, Return, Step, ToolCall
+from engine.steps import Content, Delegation, ModelCall, Return, Step, ToolCall
 from otel_receiver.counts import Counts
 from otel_receiver.observations.model import AgentRecord
 from otel_receiver.programs.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
+
+T = TypeVar("T")
 
 MAX_SUBAGENTS = 20_000
 MAX_CALLS = 256
@@ -24,7 +28,8 @@ class _Calls(Struct, gc=False):
     """They were reported, and their subagents have not been heard from."""
     awaited: list[str] = []
     """They were reported as running, going by a subagent's first record."""
-    in_background: list[str] = []
+    in_background: list[tuple[str, Content | None]] = []
+    """With their tasks. A call is judged once, when it returns, or the wait for it would pass for work."""
     unnamed: int = 0
     """They started subagents in the background without saying of what type, and wait for those to tell."""
     finished: str | None = None
@@ -73,8 +78,11 @@ class Subagents:
             self._types.put(record.subagent, stated_type or called)
             return []
         target = self._types.put(record.subagent, stated_type or UNNAMED_SUBAGENT)
-        _add(calls.in_background if calls.unnamed else calls.awaited, target)
-        calls.unnamed = max(calls.unnamed - 1, 0)
+        if calls.unnamed:
+            calls.unnamed -= 1
+            _add(calls.in_background, (target, None))
+        else:
+            _add(calls.awaited, target)
         return [self._running(record, record.caller, record.steps[-1], target)]
 
     def _call(self, record: AgentRecord, call: Delegation) -> list[Step]:
@@ -94,15 +102,19 @@ class Subagents:
         call.target = call.target or finished or UNNAMED_SUBAGENT
         if finished is None and not (call.failed or record.resumes):
             _add(calls.unseen, call.target)
-        if call.running:
-            _add(calls.in_background, call.target)
+        if call.running and not record.never_returns:
+            # Copies of a task that run side by side are a panel, which is counted and not judged as repeats.
+            task = None if (call.target, call.content) in calls.in_background else call.content
+            _add(calls.in_background, (call.target, task))
+            call.content = None if task else call.content
         return [call]
 
     def _ended_in_background(self, record: AgentRecord, caller: str, end: Return) -> list[Step]:
         calls = self._calls_of(record, caller)
         end.agent, end.instance = self._agent(caller), caller
         if calls.in_background:
-            end.target = _take(calls.in_background, end.target)
+            targets = [target for target, _ in calls.in_background]
+            end.target, end.content = calls.in_background.pop(_place_of(end.target, targets))
             return [end]
         if calls.unnamed:  # Older versions of Claude Code do not say which subagent a record is from.
             calls.unnamed -= 1
@@ -124,10 +136,15 @@ class Subagents:
         return self._calls.put(key, self._calls.get(key) or _Calls())
 
 
-def _add(targets: list[str], target: str) -> None:
-    targets.append(target)
-    del targets[:-MAX_CALLS]
+def _add(calls: list[T], call: T) -> None:
+    calls.append(call)
+    del calls[:-MAX_CALLS]
 
 
 def _take(targets: list[str], wanted: str) -> str:
-    return targets.pop(targets.index(wanted) if wanted in targets else 0)
+    return targets.pop(_place_of(wanted, targets))
+
+
+def _place_of(wanted: str, targets: list[str]) -> int:
+    """That of the oldest call to a subagent of this type, or else of the oldest of all."""
+    return targets.index(wanted) if wanted in targets else 0

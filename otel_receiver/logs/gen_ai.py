@@ -25,6 +25,7 @@ def inference(digester: Digester, coverage: Coverage, event: RawRecord) -> Infer
         cache_write_tokens=event.count("gen_ai.usage.cache_write.input_tokens")
         or event.count("gen_ai.usage.cache_creation.input_tokens"),
         said=None if words is None else digester.said(words),
+        provider=event.name("gen_ai.provider.name") or event.name("gen_ai.system"),
     )
     id = event.event_digest(digester)
     return InferenceEvent(id, call) if event.trace else PlainEvent(id, [call])

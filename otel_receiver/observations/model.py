@@ -66,6 +66,8 @@ class AgentRecord(Observation):
     """A digest of the name by which a caller addresses the subagent that it calls."""
     resumes: bool = False
     """Its call goes to a subagent that exists."""
+    never_returns: bool = False
+    """Its call runs in the background, and nothing will tell of its end."""
     awaits_subagents: bool = False
     """Its returns are those of its agent's subagents, and not that agent's own."""
     role: str = ""

@@ -51,7 +51,8 @@ def test_commands_and_tasks_that_differ_only_after_the_cut_stay_different():
             claude_tool(at, "Bash", {"command": cut(text)}, tool_parameters=json.dumps({"full_command": text}))
         )
         events.append(claude_tool(at + 0.5, "Agent", {"prompt": cut(text), "description": text[-1]}))
-    assert len({step.content.arguments for step in read(logs(events)).steps}) == 4
+    events += [claude_event("subagent_completed", at, is_async=True) for at in (8, 9)]
+    assert len({step.content.arguments for step in read(logs(events)).of(ToolCall | Return)}) == 4
 
 
 @pytest.mark.parametrize(("source", "failed"), [("hook", True), ("config", True), ("user_reject", False)])
@@ -90,6 +91,13 @@ def test_a_withheld_prompt_right_after_a_subagent_ends_is_no_persons(pause, turn
         claude_event("user_prompt", 9 + pause, prompt="<REDACTED>"),
     ]
     assert len(read(logs(events)).of(UserTurn)) == turns
+
+
+@pytest.mark.parametrize(("copies", "found"), [(8, set()), (60, {"subagent_explosion"})])
+def test_copies_of_one_task_side_by_side_are_a_panel_until_they_are_a_flood(copies, found):
+    events = [claude_tool(at / 100, "Agent", {"prompt": "Review the change"}) for at in range(copies)]
+    events += [claude_event("subagent_completed", 9 + at / 100, is_async=True) for at in range(copies)]
+    assert alerts(logs(events)) == found
 
 
 def test_claude_codes_provider_and_hour_long_cache():

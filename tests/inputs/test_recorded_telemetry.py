@@ -18,6 +18,7 @@ from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from otel_receiver.receiver import Receiver
 from otel_receiver.spans import AttributeNames
+from otel_receiver.stored_steps import decode_steps
 from tests.inputs.builders import Sink
 from tests.inputs.restarts import DATA, ENDINGS, SETTLE_SECONDS, Restartable, lines_of
 from tests.inputs.test_log_events import assert_balanced
@@ -267,6 +268,34 @@ def test_each_subagent_is_an_instance_and_its_call_returns(name):
     started = [call for call in sink.of(Delegation) if not call.failed]
     assert len({getattr(step, "instance", "") for step in sink.steps} - {""}) == len(started)
     assert sorted(end.target for end in sink.of(Return)) == sorted(call.target for call in started if call.running)
+
+
+ODD_VALUES = [
+    *({"stringValue": text} for text in ("", "{}", "[[]]", '{"status": [1], "content": [1], "output": 1}', "x" * 999)),
+    {"intValue": "-1"},
+    {"intValue": str(2**62)},
+    {"doubleValue": 0.5},
+    {"boolValue": True},
+    {"arrayValue": {"values": [{"intValue": "1"}]}},
+    {"kvlistValue": {}},
+    {},
+]
+
+
+@pytest.mark.parametrize("name", TRUTHS)
+def test_odd_values_in_any_attribute_cause_no_error(name):
+    chance, sink = random.Random(name), Sink()
+
+    def spoiled(fields):
+        is_spoiled = "key" in fields and chance.random() < 0.1
+        return fields | {"value": chance.choice(ODD_VALUES)} if is_spoiled else fields
+
+    for time, _, body in exported(name):
+        sink.send(json.loads(body, object_hook=spoiled), time)
+    sink.receiver.advance(time + 60)
+    assert_balanced(sink)
+    assert sink.receiver.health()["spans_errors"] == sink.receiver.health()["logs_errors"] == 0
+    assert len(decode_steps(msgspec.json.encode(sink.steps))) == len(sink.steps)
 
 
 def test_openclaws_total_costs_what_its_calls_did():
