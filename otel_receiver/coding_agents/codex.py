@@ -42,7 +42,11 @@ _INNER, _SCRIPT = "inner", "script"
 class CodexReader(Reader):
     def event(self, event: RawRecord) -> AgentRecord | None:
         if event.kind == "codex.tool_result":
-            return self._tool_call(event)
+            record = self._tool_call(event)
+            # Some providers give every call the same id.
+            if record and event.dated and (call_id := event.id("call_id")):
+                record.id = digest_of(call_id, record.session, str(event.time))
+            return record
         if event.kind == "codex.user_prompt":
             return self._prompt(event)
         if event.kind == "codex.conversation_starts":
