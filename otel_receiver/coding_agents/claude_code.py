@@ -27,12 +27,13 @@ _NOTIFICATION_SECONDS = 2.0
 _MAX_THREADS = 256
 _CUT = re.compile(r"…\[\d+ chars\]\Z")
 _PROMPT = digest_of("prompt")
+_NO_CONTENT = Content()
 
 _FAILURE = "failure"
 """A tool's error, which is in a span beneath the tool's own."""
 _IN_LOOP = "in loop"
 """A model call of an agent's own loop, and not one on the side."""
-_TOOL = "tool"
+_TOOL, _DENIED = "tool", "denied"
 _STOPPED = "stopped"
 """The agent had finished, so its next model call needs no tool call before it."""
 
@@ -114,7 +115,7 @@ class ClaudeReader(Reader):
 
     def _tool_call(self, raw: RawRecord, *, denied: bool = False) -> AgentRecord:
         record = _record(raw, raw.id("tool_use_id"), "tool")
-        record.role = _TOOL
+        record.role = _DENIED if denied else _TOOL
         tool, given, duration = raw.name("tool_name"), raw.parsed("tool_input"), raw.duration
         failed = denied or raw.failed
         error = _error(raw) if failed else None
@@ -231,6 +232,7 @@ class _Session(Struct, gc=False):
     calls_alone: dict[str, int] = {}
     """For each agent's loop: its model calls since its last tool call."""
     reports_tools: bool = False
+    last_asked: int = 0
     unannounced: int = 0
     """Subagents that have ended in the background, of which the main agent may yet be told in a prompt."""
     active_at: float = 0.0
@@ -259,12 +261,14 @@ class ClaudeJoiner(Joiner):
         else:
             session.calls_alone.clear()  # In some versions it may be any agent's.
         if isinstance(step, ToolCall | Delegation):
-            session.reports_tools = True
+            asked = step.content or _NO_CONTENT
             if record.is_poorer and step.span in self._errors:
                 step.failed = True
                 if error := self._errors[step.span]:
-                    asked = step.content or Content()
                     step.content = replace(error, arguments=asked.arguments, arguments_size=asked.arguments_size)
+            elif record.role == _DENIED and 0 != asked.arguments == session.last_asked:
+                step.failed = False  # It never ran, so what is wrong is the repeat, and not the tool.
+            session.reports_tools, session.last_asked = True, asked.arguments
         elif type(step) is Return and not record.caller:
             session.unannounced += 1
         elif type(step) is UserTurn and session.unannounced:

@@ -35,8 +35,6 @@ OTHER_KINDS = {
     # The task repeats, which says more than that the edge does.
     "claude/respawn-detail": "redundant_work",
     "codex/respawn-default": "redundant_work",
-    # From the third call on, a hook denies each.
-    "claude/loop_same-detail-h-deny": "cascade_failure",
     # Only the tool's name is exported.
     "opencode/loop_same-default": "tool_chain",
 }
