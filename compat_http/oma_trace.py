@@ -154,9 +154,8 @@ class TraceMapper:
         steps, used = self._agent_ended(event, task, now) if event.kind == "agent" else ([], _model_called(event, task))
         self._tasks.put(key, task, 1 + len(task.ended) + len(task.reported))
         calls, input_tokens, output_tokens = used
-        return (
-            [ModelCall(*place, event.model, input_tokens, output_tokens, calls=calls), *steps] if any(used) else steps
-        )
+        call = ModelCall(*place, event.model, input_tokens, output_tokens, calls=calls, summed=not calls)
+        return [call, *steps] if any(used) else steps
 
     def _was_sent_before(self, event: TraceEventRead) -> bool:
         """Without an id or a time, an event that is sent again looks like a new one, and counts."""

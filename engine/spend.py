@@ -25,12 +25,15 @@ class Usage(Struct, gc=False):
     cache_read_tokens: int = 0
     usd: float = 0.0
     unpriced_tokens: int = 0
+    estimated_tokens: int = 0
 
     def add(self, call: ModelCall) -> None:
         self.llm_calls += call.calls
         self.input_tokens += call.input_tokens
         self.output_tokens += call.output_tokens
         self.cache_read_tokens += call.cache_read_tokens
+        if call.tokens_estimated:
+            self.estimated_tokens += call.input_tokens + call.output_tokens
         if call.usd is None:
             self.unpriced_tokens += call.input_tokens + call.output_tokens
         else:
@@ -43,6 +46,7 @@ class Usage(Struct, gc=False):
         self.cache_read_tokens += other.cache_read_tokens
         self.usd += other.usd
         self.unpriced_tokens += other.unpriced_tokens
+        self.estimated_tokens += other.estimated_tokens
         return self
 
     @property

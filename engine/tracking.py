@@ -1,5 +1,7 @@
 """Follows a conversation's progress: which step ends a stretch, and which begins a turn."""
 
+from msgspec.structs import replace
+
 from engine.bounded_map import make_room
 from engine.content import digest_name
 from engine.judge.by_size import WOBBLE
@@ -31,6 +33,8 @@ def agent_answer(step: Delegation | Return, conversation: Conversation, rules: R
 
 
 def model_call(step: ModelCall, conversation: Conversation, rules: Rules) -> Judgement | None:
+    if step.tokens_estimated:  # Estimates follow from one another, so they would repeat where nothing does.
+        step = replace(step, input_tokens=0, output_tokens=0)
     judgement = conversation.work.judge.judge_model_call(step, conversation.account.weight, rules)
     if judgement and judgement.progress:
         # What looks like a batch may be nested agents unwinding, whose calls are still to be reported.
@@ -97,7 +101,7 @@ def _repeats_a_dear_turn(step: UserTurn, conversation: Conversation) -> bool:
     work.last_prompt = (step.time, account.usage.output_tokens, account.weight)
     differences = work.asked.size_differences(0, account.usage.output_tokens - output, 0)
     is_dear = account.weight - weight > (step.time - time) * CHEAP_USD_PER_SECOND
-    return is_dear and any(abs(more) <= 2 * WOBBLE for more, _ in differences)
+    return is_dear and not account.usage.estimated_tokens and any(abs(more) <= 2 * WOBBLE for more, _ in differences)
 
 
 def _judge_call(step: Call, callee: str, ended: float, conversation: Conversation, rules: Rules) -> Judgement | None:

@@ -16,7 +16,7 @@ class ContextCliff(Detector):
         tokens, window = step.input_tokens, step.context_window
         limit = window * rules.context_share
         # A prompt that was accepted although it is larger than the window shows that the window is not that one.
-        if not limit <= tokens <= window or not window or step.calls != 1:
+        if not limit <= tokens <= window or not window or step.calls != 1 or step.summed:
             return None
         judge = conversation.work.judge
         progressing = not conversation.stuck and 0 < judge.worked_at > judge.calls - RECENT_CALLS

@@ -86,7 +86,7 @@ class FanOut(Detector):
                 return _judge(tree, step, rules)
             tree.workers[worker] = None
         tree.silent.pop(worker, None)
-        if not step.announced and step.output_tokens:
+        if not step.announced and step.output_tokens and not step.tokens_estimated:
             tree.silent[worker] = (tree.calls, len(tree.workers))
         elif len(step.announced) > 1:
             tree.await_calls(step.announced)

@@ -36,6 +36,8 @@ class FreshRun(DetectorState):
         if step.time < self.began or not self.began:
             self.began = step.time
         if type(step) is ModelCall:
+            if step.tokens_estimated:
+                return
             if step.input_tokens:
                 if not self.first_input:
                     self.first_input, self.agent = step.input_tokens, step.agent

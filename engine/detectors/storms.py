@@ -133,7 +133,8 @@ class Storms:
             dropped = make_room(table, MAX_SERIES, attrgetter("paid_until")).values()
             self._count_eviction("runs", sum(not series.is_over(run.began) for series in dropped))
         is_costly = account.weight >= COSTLY_RUN_USD
-        keys = join_by_task(table, service, run), join_by_size(table, service, run, account.usage) if is_costly else 0
+        has_sizes = is_costly and not account.usage.estimated_tokens
+        keys = join_by_task(table, service, run), join_by_size(table, service, run, account.usage) if has_sizes else 0
         spent = account.usage.tokens, account.usage.usd, account.weight
         self._store.edit(conversation)
         run.counted = (*keys, *spent)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Raw, msgpack, structs
 
+from compat_http.both_routes import BothRoutes
 from compat_http.oma_trace import TraceEventRead, TraceMapper
 from engine.steps import Step
 from loopsight.runtime.faults import Faults
@@ -29,6 +30,7 @@ class Intake:
             run.pipeline.consume, names, secret, live=True, instance_id=instance_id, submit=self.submit
         )
         self.traces = TraceMapper(secret)
+        self._both_routes = BothRoutes()
         self._run = run
         self._faults = faults
         self._lanes = JournalLanes()
@@ -62,9 +64,13 @@ class Intake:
         if self._watcher and (read := self._watcher.poll(now)):
             self.submit(read, now)
 
+    def flush(self) -> list[Step]:
+        """The steps of all that still waits, at shutdown."""
+        return self._both_routes.of_spans(self.receiver.mapper.flush())
+
     def health(self) -> dict[str, int]:
         lines = structs.asdict(self._watcher.counts) if self._watcher else {}
-        health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted}
+        health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted + self._both_routes.evicted}
         health["journal_trace_ids_evicted"] = self._lanes.evicted
         health["transcript_ids_evicted"] += lines.pop("evicted", 0)
         return health | {f"transcript_lines_{name}": count for name, count in lines.items()}
@@ -105,15 +111,17 @@ class Intake:
         if self._number:
             self.submit(Restarted(), clock())
         self.receiver.mapper.reset_counts()
-        self.traces.evicted = self._lanes.evicted = 0
+        self.traces.evicted = self._both_routes.evicted = self._lanes.evicted = 0
         return memory
 
     def _map(self, entry: Entry, now: float) -> list[Step]:
         if isinstance(entry, TranscriptsRead):
             return entry.steps
         if isinstance(entry, TraceEventRead):
-            return self.traces.add(entry, now)
-        return self.receiver.mapper.add(entry, now)
+            return self._both_routes.of_trace_event(self.traces.add(entry, now))
+        if isinstance(entry, SpansRead):
+            self._both_routes.note_spans(entry.general.runs.items())
+        return self._both_routes.of_spans(self.receiver.mapper.add(entry, now))
 
     def _consume(self, steps: list[Step]) -> None:
         """Unless an earlier process has processed the current entry."""

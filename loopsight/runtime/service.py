@@ -157,7 +157,7 @@ class Service:
         """Each part is done even if an earlier one fails."""
         waiting_steps: list[Step] = []
         with self.faults.isolating("receiver"):
-            waiting_steps = self.receiver.mapper.flush()
+            waiting_steps = self._intake.flush()
         with self.faults.isolating("shutdown"):
             await self._checkpoint()
         with self.faults.isolating("engine"):

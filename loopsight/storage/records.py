@@ -27,6 +27,7 @@ class Usage(Record):
     cache_read_tokens: int = 0
     usd: float = 0.0
     unpriced_tokens: int = 0
+    estimated_tokens: int = 0
 
 
 class Meter(Record):

@@ -15,6 +15,7 @@ from otel_receiver.dialects import (
     langgraph,
     litellm,
     llama_index,
+    mcp,
     oma,
     openai_agents,
     pydantic_ai,
@@ -46,6 +47,7 @@ DIALECTS = (
     strands.STRANDS,
     vercel_ai.VERSION_6,
     vercel_ai.VERSION_7,
+    mcp.MCP,
     conventions.OPENINFERENCE,
 )
 _BY_NAME = {dialect.name: dialect for dialect in DIALECTS}

@@ -52,11 +52,17 @@ ATTRIBUTES = {
     "answer": ("gen_ai.output.messages", "output.value", "gen_ai.completion", "traceloop.entity.output"),
     "finish": ("gen_ai.response.finish_reasons",),
     "model": ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
+    "provider": ("gen_ai.provider.name", "llm.provider", "ai.model.provider", "gen_ai.system", "llm.system"),
+    "server": ("server.address", "gen_ai.openai.api_base"),
+    "port": ("server.port",),
     "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
     "cache_read_tokens": (
         "gen_ai.usage.cache_read.input_tokens",
         "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.cache_read_tokens",
+        "gen_ai.usage.cached_input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
         "gen_ai.usage.input_tokens.cached",
         "llm.token_count.prompt_details.cache_read",
     ),
@@ -65,8 +71,30 @@ ATTRIBUTES = {
         "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_write_input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write_tokens",
+        "gen_ai.usage.details.cache_write_tokens",
         "gen_ai.usage.input_tokens.cache_write",
         "llm.token_count.prompt_details.cache_write",
+    ),
+    "cache_write_1h_tokens": (
+        "gen_ai.usage.cache_creation.ephemeral_1h_input_tokens",
+        "gen_ai.usage.cache_creation.ephemeral_1h.input_tokens",
+        "gen_ai.usage.cache_creation_1h.input_tokens",
+        "gen_ai.usage.cache_write_1h.input_tokens",
+    ),
+    "total_tokens": (
+        "gen_ai.usage.total_tokens",
+        "llm.token_count.total",
+        "llm.usage.total_tokens",
+        "ai.usage.totalTokens",
+        "ag2.usage.total_tokens",
+    ),
+    "thinking": (
+        "gen_ai.usage.reasoning.output_tokens",
+        "gen_ai.usage.reasoning_tokens",
+        "gen_ai.usage.output_tokens.reasoning",
+        "llm.token_count.completion_details.reasoning",
+        "ai.usage.reasoningTokens",
     ),
     "usd": ("gen_ai.usage.cost", "llm.cost.total", "operation.cost"),
 }
@@ -79,6 +107,9 @@ ANSWER_TOOLS = frozenset({"final_answer"})
 
 FLAT_ANSWER = ("llm.output_messages.", "llm.choices.", "gen_ai.completion.")
 """How the keys begin where an answer is spread over many attributes."""
+FLAT_TOOLS = ("llm.tools.", "llm.request.functions.")
+FLAT_MESSAGE = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d{1,6})\.")
+"""Of a prompt, with its index."""
 FLAT_TEXT = re.compile(
     r"(?P<message>.*\.\d+(?:\.message)?\.)content|(?P<part>.*\.message_content\.)text|.*\.completion\.text"
 )

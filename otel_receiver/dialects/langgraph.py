@@ -9,8 +9,9 @@ from xxhash import xxh3_64_hexdigest
 
 from otel_receiver.decode.model import Plain
 from otel_receiver.dialects import conventions
-from otel_receiver.dialects.messages import parsed, recover_usage
+from otel_receiver.dialects.messages import parsed
 from otel_receiver.dialects.model import MODEL, TOOL, WRAPPER, Dialect, Reading
+from otel_receiver.dialects.token_counts import recover_usage
 
 _PROPERTY = "traceloop.association.properties."
 _TOOL_NODE = "tools"
@@ -23,6 +24,7 @@ _ENVELOPES = ("output", "update", "messages", "data", "kwargs", "content")
 class _Metadata(Struct, gc=False):
     lc_agent_name: str | None = None
     langgraph_checkpoint_ns: str | None = None
+    ls_provider: str | None = None
 
 
 _decode_metadata = json.Decoder(_Metadata).decode
@@ -74,11 +76,11 @@ def _refine_openinference(reading: Reading) -> None:
         # A long history pushes the token counts off the model's span, but the node around it repeats them.
         recover_usage(reading)
         return
-    reading.undercounts = False
-    if metadata := _metadata(reading.hint):
-        reading.agent = reading.agent or metadata.lc_agent_name or ""
-        reading.hint = metadata.langgraph_checkpoint_ns
-        _refine(reading)
+    metadata = _metadata(reading.hint) or _Metadata()
+    reading.agent = reading.agent or metadata.lc_agent_name or ""
+    reading.provider = metadata.ls_provider or reading.provider
+    reading.hint = metadata.langgraph_checkpoint_ns
+    _refine(reading)
 
 
 def _metadata(hint: Plain) -> _Metadata | None:
@@ -110,6 +112,7 @@ TRACELOOP = Dialect(
     attributes={
         "agent": (_PROPERTY + "lc_agent_name",),
         "conversation": (_PROPERTY + "thread_id",),
+        "provider": (_PROPERTY + "ls_provider",),
         "hint": (_PROPERTY + "langgraph_checkpoint_ns",),
     },
     roles={"invoke_agent": WRAPPER},

@@ -6,8 +6,6 @@ from msgspec import json
 
 from engine.content import fits_parsed
 from otel_receiver.decode.model import Plain
-from otel_receiver.dialects.model import UNKNOWN, Reading
-from otel_receiver.scalars import count_of
 
 MAX_ANNOUNCED = 32
 _MAX_DEPTH = 8
@@ -18,13 +16,6 @@ _TOOL_RESULTS = ("tool_call_response", "tool_result", "tool-result")
 # Some instrumentations record an object's repr where others record JSON.
 _MESSAGE_REPR = re.compile(r"ChatMessage\(_?role=<\w+\.(\w+)")
 _TEXT_REPR = re.compile(r"\btext=(['\"])(.*)\1\)\]", re.DOTALL)
-_USAGE = re.compile(r'"usage(?:_metadata)?": ?\{| usage=\w+\(')
-_COUNTS = {
-    "input_tokens": re.compile(r'\b(?:input|prompt)_tokens(?:": ?|=)(\d{1,15})'),
-    "output_tokens": re.compile(r'\b(?:output|completion)_tokens(?:": ?|=)(\d{1,15})'),
-    "cache_read_tokens": re.compile(r'\b(?:cached_tokens|cache_read|cache_read_tokens)(?:": ?|=)(\d{1,15})'),
-}
-_USAGE_CHARACTERS = 600
 _decode = json.Decoder().decode
 
 
@@ -102,19 +93,3 @@ def announced_tools(messages: Plain) -> tuple[str, ...]:
             if isinstance(name, str):
                 names.append(name)
     return tuple(names[:MAX_ANNOUNCED])
-
-
-def recover_usage(reading: Reading) -> None:
-    """Fill in token counts from the provider's own reply, which outlasts them when the SDK's attribute limit bites."""
-    answer = reading.answer
-    if not isinstance(answer, str):
-        return
-    usage = _USAGE.match(answer, max(answer.rfind('"usage'), 0)) or _USAGE.match(
-        answer, max(answer.rfind(" usage="), 0)
-    )
-    if not usage:
-        return
-    for field, pattern in _COUNTS.items():
-        found = pattern.search(answer, usage.end(), usage.end() + _USAGE_CHARACTERS)
-        if found and getattr(reading, field) in (UNKNOWN, 0):
-            setattr(reading, field, count_of(found[1]))

@@ -46,6 +46,8 @@ class Reading(Struct, gc=False):
     mode: str = ""
     tool: str = ""
     model: str = ""
+    provider: str = ""
+    run: str = ""
     error: str = ""
     arguments: Plain = None
     result: Plain = None
@@ -54,6 +56,8 @@ class Reading(Struct, gc=False):
     output_tokens: int = UNKNOWN
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    total_tokens: int = 0
     usd: float | None = None
     hint: Plain = None
     """Whatever else the dialect's `refine` needs."""
@@ -78,7 +82,7 @@ class Dialect(Struct, frozen=True, eq=False):
     markers: tuple[str, ...] = ()
     """Attributes that give it away in any scope."""
     attributes: Mapping[str, tuple[str, ...]] = {}
-    """For a field of `Reading`, or for "prompt", "text" or "reasoning", attributes to try before the standard ones."""
+    """For a field of `Reading` or `conventions.ATTRIBUTES`, or for "text" or "reasoning", attributes to try first."""
     roles: Mapping[str, str] = {}
     """For an operation, or for the marker of a span that states none, a role in place of the standard one."""
     refine: Callable[[Reading], None] | None = None
@@ -98,5 +102,6 @@ class Dialect(Struct, frozen=True, eq=False):
     """Conversation ids that the framework invents for each agent run. They do not split a trace."""
     arguments_remedy: str = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY (true in older versions)"
     tokens_remedy: str = "instrument the model client; when streaming, ask the provider to include usage"
-    undercount_remedy: str = "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000: long prompts push them off the span"
+    undercount_remedy: str = ""
     names_remedy: str = "give each agent a name, or set gen_ai.agent.name on its spans"
+    """Empty where the spans are not those of agents."""

@@ -22,6 +22,7 @@ OMA = Dialect(
         "operation": ("oma.span.kind",),
         "agent": ("oma.agent.name",),
         "conversation": ("gen_ai.conversation.id", "session.id", "oma.run.id"),
+        "run": ("oma.run.id",),
     },
     refine=_refine,
     order_is_handoff=False,

@@ -3,12 +3,14 @@
 decoded spans ─ read/ ─► records ─ forest ─► trees that have grown ─ infer/ ─► steps
 """
 
+from functools import partial
+
 from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch
 from otel_receiver.spans.forest import Forest
-from otel_receiver.spans.gaps import report_gaps
+from otel_receiver.spans.gaps import report_estimate, report_gaps
 from otel_receiver.spans.infer import Inference
 from otel_receiver.spans.names import AttributeNames
 from otel_receiver.spans.read import SpanReader
@@ -27,7 +29,7 @@ class SpanMapper:
         self._coverage = coverage
         self._reader = SpanReader(names, self.counts, secret)
         self._forest = Forest(self.counts)
-        self._inference = Inference(self.counts, live=live)
+        self._inference = Inference(self.counts, partial(report_estimate, coverage), live=live)
 
     def read(self, batch: Batch, now: float) -> SpanBatch:
         """`now` stands in for a time that a span lacks."""

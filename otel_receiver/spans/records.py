@@ -15,6 +15,21 @@ class Record(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     pass
 
 
+class Remains(Record, frozen=True):
+    """What is left to go by where a model call's counts were evicted. Sizes are in characters."""
+
+    prompt: int
+    """Its messages and tools, with a guess for the messages that are gone."""
+    whole_prompt: int
+    """Zero unless it survives as one text."""
+    message: int
+    """The usual size of one."""
+    answer: int
+    attributes: int
+    """How many the span was given."""
+    total_tokens: int
+
+
 class Usage(Record, frozen=True):
     """Input and output tokens may be `UNKNOWN`."""
 
@@ -24,6 +39,10 @@ class Usage(Record, frozen=True):
     cache_read_tokens: int
     cache_write_tokens: int
     usd: float | None
+    provider: str = ""
+    server: str = ""
+    cache_write_1h_tokens: int = 0
+    remains: Remains | None = None
 
 
 class Target(Record, frozen=True):
@@ -125,3 +144,5 @@ class SpanBatch(Struct, array_like=True):
     """Plain spans that it has twice."""
     dropped: int = 0
     errors: int = 0
+    runs: dict[str, str] = {}
+    """By trace, the id under which the same run may be sent to /trace."""

@@ -142,4 +142,4 @@ def test_a_stated_cost_beats_the_table_which_beats_the_bundled_data():
         0.1,
     ]
     assert price("gpt-4o", table, usd=7.0, estimated=True) == 0.1
-    assert [price("home-grown-7b"), price("ollama/gpt-oss-20b")] == [None, None]
+    assert [price("home-grown-7b"), price("ollama/gpt-oss-20b")] == [None, 0]

@@ -82,7 +82,7 @@ class Restartable(ExitStack):
 
     def restart(self, ending):
         if ending == "SIGTERM":
-            waiting_steps = self.intake.receiver.mapper.flush()
+            waiting_steps = self.intake.flush()
             self.complete(self.run.checkpoint(self.intake.positions, []))
             self.run.pipeline.finish(waiting_steps)
         self.run.close()
@@ -119,7 +119,7 @@ class Restartable(ExitStack):
 
     def outcome(self):
         self.wait(SETTLE_SECONDS)
-        self.run.pipeline.finish(self.intake.receiver.mapper.flush())
+        self.run.pipeline.finish(self.intake.flush())
         summary = msgspec.to_builtins(self.complete(summarize(self.run.views, self.now, "")))
         assert not self.faults.by_part
         alert_keys = ("conversation_id", "failure_class", "severity", "coordination_fingerprint")

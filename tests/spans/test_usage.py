@@ -64,14 +64,6 @@ def gaps(driver):
     return {gap.what: gap.remedy for gap in driver.coverage.report()[0].missing}
 
 
-def test_counts_that_the_attribute_limit_evicted_are_reported_missing():
-    history = {f"llm.input_messages.{n}.message.role": "user" for n in range(127)}
-    driver = Driver().send(chat(0, 1))
-    assert "token counts for some model calls" not in gaps(driver)
-    driver.send(span("llm", 1, 2, history | {"openinference.span.kind": "LLM"}))
-    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in gaps(driver)["token counts for some model calls"]
-
-
 def test_an_agents_span_that_litellm_wrote_over_is_still_a_turn():
     root = span("job", 0, 9)
     turns = [

@@ -73,13 +73,13 @@ def move(chance, pipeline, clock):
 
 
 def answer(summary):
-    """All but what names the process."""
+    """All but what names the process and what it read."""
     summary = json.loads(msgspec.json.encode(summary))
     for entry in (*summary["alerts"], *summary["notices"]):
         del entry["session_id"], entry["event_id"]
     for incident in summary["incidents"]:
         incident["event_ids"] = len(incident["event_ids"])
-    return {key: value for key, value in summary.items() if key not in ("session_id", "health", "coverage")}
+    return {key: value for key, value in summary.items() if key not in ("session_id", "health", "coverage", "input")}
 
 
 def live(settings, clock, seed, endings):

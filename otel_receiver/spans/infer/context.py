@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from engine.steps import Step
 from otel_receiver.counts import Counts
+from otel_receiver.spans.infer.calls import Calls, RecentCalls
 from otel_receiver.spans.infer.conversation_ids import ConversationIds
 from otel_receiver.spans.infer.conversations import Conversations, History
 from otel_receiver.spans.infer.instances import Instances
@@ -15,6 +16,7 @@ from otel_receiver.spans.infer.owners import Owners
 from otel_receiver.spans.infer.scheduler import Scheduler
 from otel_receiver.spans.infer.statements import Statements
 from otel_receiver.spans.infer.strays import Strays
+from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tool_evidence import ToolEvidence
 from otel_receiver.spans.tree import Tree
 
@@ -28,6 +30,8 @@ class Shared(Struct, frozen=True):
     named_scopes: NamedScopes
     conversations: Conversations
     strays: Strays
+    recent_calls: RecentCalls
+    on_estimate: Callable[[SpanRecord], None]
     counts: Counts
 
 
@@ -42,3 +46,4 @@ class Context(Struct, frozen=True, gc=False):
     owners: Owners
     tools: ToolEvidence
     instances: Instances
+    calls: Calls

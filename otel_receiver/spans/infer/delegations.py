@@ -112,6 +112,8 @@ class Delegations(Struct, gc=False):
 
     def _through_tool(self, turn: SpanRecord, tool: SpanRecord) -> None:
         context = self._context
+        if (records := context.calls.of(tool)).inner and records.span.trace == tool.trace:
+            tool = records.at_its_best()
         source, missing = context.owners.find(tool)
         if context.statements.target_of(tool) or (turn.role == MODEL and source == turn.agent):
             return

@@ -44,7 +44,8 @@ class ImpliedTools(Struct, gc=False):
 
     def _emit(self, calls: list[ImpliedCall], span: SpanRecord) -> None:
         context = self._context
-        if context.tools.has_tool_spans(span):
+        # Where another trace stands for the model call, that one tells of its tools too.
+        if context.tools.has_tool_spans(span) or context.calls.of(span).span.trace != span.trace:
             return
         # Where nothing holds a run together, a tool's span is a trace of its own.
         runs = context.history.run, *context.history.earlier()

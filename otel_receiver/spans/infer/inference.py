@@ -1,12 +1,13 @@
 """Gives each trace its rules, and has them take up each span at once or after a wait."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
 from engine.steps import Step, known_at
 from otel_receiver.counts import Counts
 from otel_receiver.spans.forest import Growth
 from otel_receiver.spans.infer import waits
+from otel_receiver.spans.infer.calls import RecentCalls
 from otel_receiver.spans.infer.context import Shared
 from otel_receiver.spans.infer.conversations import Conversations
 from otel_receiver.spans.infer.known_agents import KnownAgents
@@ -23,7 +24,7 @@ _NO_SPAN = SpanRecord("", "", "", MISSING)
 class Inference:
     """Counts every span that may give steps as waiting, mapped or dropped."""
 
-    def __init__(self, counts: Counts, *, live: bool) -> None:
+    def __init__(self, counts: Counts, on_estimate: Callable[[SpanRecord], None], *, live: bool) -> None:
         self._counts = counts
         self._live = live
         self._steps: list[Step] = []
@@ -31,7 +32,15 @@ class Inference:
         self._conversations = Conversations(counts)
         agents, scopes = KnownAgents(counts), NamedScopes(counts)
         self._shared = Shared(
-            self._steps.append, self._scheduler, agents, scopes, self._conversations, Strays(counts), counts
+            self._steps.append,
+            self._scheduler,
+            agents,
+            scopes,
+            self._conversations,
+            Strays(counts),
+            RecentCalls(counts),
+            on_estimate,
+            counts,
         )
         self._rules: dict[Tree, TraceRules] = {}
         """For as long as the forest has the tree."""
@@ -73,7 +82,8 @@ class Inference:
         for span in spans:
             reason = rules.reason_to_wait(span) if self._live else waits.FOR_REST_OF_FILE
             if reason is not None:
-                scheduler.wait(reason, rules.emit_held, span, span.start)
+                action = rules.emit_unless_inner if reason is waits.FOR_OUTER_SPAN else rules.emit_held
+                scheduler.wait(reason, action, span, span.start)
             elif not scheduler.run_now(emit, span):
                 self._counts.dropped += 1
             elif span.is_turn:

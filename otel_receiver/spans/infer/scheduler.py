@@ -65,6 +65,11 @@ class Scheduler:
         elif self._live:
             self._after_batch.append(job)
 
+    def wait_longer(self, reason: Delay, action: Action, span: SpanRecord) -> None:
+        """From the job that held the span, which is about to count it as mapped."""
+        self._counts.mapped -= reason.holds_span
+        self.wait(reason, action, span, span.start)
+
     def wait_for_span(
         self, reason: UntilSpanArrives, action: Action, span: SpanRecord, tree: Tree, awaited: str
     ) -> bool:

@@ -12,9 +12,6 @@ from otel_receiver.spans.records import SpanRecord
 
 class ToolCalls(Struct, gc=False):
     _context: Context
-    _taken_up: dict[str, None] = {}
-    _inner: dict[str, str] = {}
-    """By span, the tool of one directly beneath it."""
     _handing_off: tuple[str, str] | None = None
     """The agent, and the span around it, that last used a handoff tool which names no target."""
 
@@ -23,11 +20,24 @@ class ToolCalls(Struct, gc=False):
         context = self._context
         return span.id not in context.tree.turns and context.shared.agents.may_be_behind(span.service, span.tool)
 
+    def is_stated_outside(self, span: SpanRecord) -> bool:
+        """Whether another record of the call states its delegation."""
+        outer = self._context.calls.of(span).span if span.role == TOOL else span
+        return outer.id != span.id and outer.target is not None
+
     def emit(self, span: SpanRecord) -> None:
         context = self._context
-        self._taken_up[span.id] = None
-        if self._reaches_agent(span) or self._is_recorded_twice(span):
+        call = context.calls.of(span)
+        if call.span.id != span.id:
             return
+        call.is_taken_up = True
+        if call.counted or self._reaches_agent(span):
+            return
+        call.counted = (1,)
+        if call.inner:
+            if any(inner.id in context.tree.turns or (inner.target and inner.target.explicit) for inner in call.inner):
+                return
+            span = call.at_its_best()
         agent = span.agent or context.owners.best_guess(span)
         context.shared.emit(
             ToolCall(
@@ -45,9 +55,6 @@ class ToolCalls(Struct, gc=False):
             )
         )
 
-    def trim(self) -> None:
-        self._taken_up, self._inner = self._context.tree.kept(self._taken_up), self._context.tree.kept(self._inner)
-
     def _reaches_agent(self, span: SpanRecord) -> bool:
         tree = self._context.tree
         turns = tree.turns.get(span.id)
@@ -60,14 +67,3 @@ class ToolCalls(Struct, gc=False):
         above = tree.place(span)[1]
         previous, self._handing_off = self._handing_off, (span.agent, above.id if above else "")
         return previous != self._handing_off
-
-    def _is_recorded_twice(self, span: SpanRecord) -> bool:
-        """A framework and a tool's own client, such as MCP's, may both record one call. The first to come counts."""
-        if span.parent:
-            self._inner[span.parent] = span.tool
-        if span.tool and self._inner.get(span.id) == span.tool:
-            return True
-        outer = self._context.tree.spans.get(span.parent)
-        if outer is None or outer.role != TOOL or outer.tool != span.tool:
-            return False
-        return outer.id in self._taken_up or self._context.statements.target_of(outer) is not None

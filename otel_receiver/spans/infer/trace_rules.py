@@ -1,13 +1,16 @@
 """The rules of one trace, and which of them takes up which span."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 
 from msgspec import Struct
 
 from engine.steps import RunEnd
+from otel_receiver.dialects.mcp import MCP
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL
 from otel_receiver.spans.infer import waits
+from otel_receiver.spans.infer.calls import Calls
 from otel_receiver.spans.infer.context import Context, Shared
 from otel_receiver.spans.infer.conversation_ids import ConversationIds
 from otel_receiver.spans.infer.conversations import Exchange, History, Run
@@ -48,6 +51,7 @@ class TraceRules(Struct, frozen=True, gc=False):
             Owners(tree, statements),
             ToolEvidence(shared.counts),
             Instances(tree),
+            Calls(tree, shared.recent_calls),
         )
         open_calls = OpenCalls(context)
         return cls(
@@ -68,6 +72,7 @@ class TraceRules(Struct, frozen=True, gc=False):
         ids.add(spans)
         context.statements.add(spans)
         context.tools.add(spans)
+        context.calls.add(spans)
         model_calls = [span for span in spans if span.role == MODEL]
         self._model_calls.add(spans, model_calls)
         self._delegations.add_model_calls(model_calls)
@@ -88,6 +93,8 @@ class TraceRules(Struct, frozen=True, gc=False):
     def reason_to_wait(self, span: SpanRecord) -> waits.Delay | None:
         """Whether a span that is on its way could change what this one means."""
         context = self._context
+        if (span.dialect == MCP.name or context.shared.recent_calls.inner_sources) and self._lacks_outer_span(span, 0):
+            return waits.FOR_OUTER_SPAN
         if not (context.ids.outermost or context.ids.used) and context.shared.named_scopes.has(span):
             return waits.FOR_CONVERSATION_ID
         if span.role == TOOL and self._user_turns.is_in_doubt():
@@ -107,7 +114,7 @@ class TraceRules(Struct, frozen=True, gc=False):
         context, target = self._context, span.target
         if target is not None or (span.role == TOOL and span.id in context.tree.turns):
             context.instances.note_return(span)
-        if target is not None and context.statements.target_of(span):
+        if target is not None and context.statements.target_of(span) and not self._tool_calls.is_stated_outside(span):
             if not target.guessed or context.shared.agents.spelled(span.service, target.name):
                 self._delegations.stated(target, span)
                 return
@@ -129,17 +136,29 @@ class TraceRules(Struct, frozen=True, gc=False):
         if span.is_turn:
             self._delegations.turn(span)
 
+    def emit_unless_inner(self, span: SpanRecord, delays: int = 1) -> None:
+        """For a span that has waited so many delays for another record of its call."""
+        if self._lacks_outer_span(span, delays):
+            again = partial(self.emit_unless_inner, delays=delays + 1)
+            self._context.shared.scheduler.wait_longer(waits.FOR_OUTER_SPAN, again, span)
+        else:
+            self.emit_held(span)
+
     def trim(self) -> None:
         """Forget what is known of the spans that the tree has forgotten."""
         self._context.statements.trim()
         self._context.instances.trim()
-        for rule in (self._model_calls, self._tool_calls, self._open_calls, self._delegations):
+        self._context.calls.trim()
+        for rule in (self._model_calls, self._open_calls, self._delegations):
             rule.trim()
 
     def close(self, _: SpanRecord) -> None:
         """Go on without the spans that are still missing."""
         self._context.shared.scheduler.give_up_on_tree(self._context.tree)
         self._context.statements.close()
+
+    def _lacks_outer_span(self, span: SpanRecord, delays: int) -> bool:
+        return span.role in (MODEL, TOOL) and self._context.calls.delays_for_outer_span(span) > delays
 
     def _end(self, root: SpanRecord) -> None:
         context = self._context

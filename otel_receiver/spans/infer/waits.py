@@ -35,6 +35,8 @@ FOR_AGENT_INSIDE_TOOL: Final = Delay(holds_span=True)
 """A tool that may prove to be a call to an agent."""
 FOR_OTHER_TURNS: Final = Delay(holds_span=True)
 """An agent's turn. How control came to it depends on the turns before and around it."""
+FOR_OUTER_SPAN: Final = Delay(holds_span=True)
+"""A client's or a server's record of a call, of which the framework's would know more. It may be repeated."""
 
 # A rule puts off a decision.
 FOR_EARLIER_RUNS: Final = UntilBatchEnds()
@@ -45,12 +47,16 @@ FOR_TOOL_SPANS: Final = Delay()
 """A prompt tells of tool calls, which count only if they have no spans of their own."""
 FOR_MODEL_CALLS: Final = Delay()
 """An agent's total makes up for the token counts that its model calls lost, once they are all counted."""
+FOR_EXACT_COUNTS: Final = Delay()
+"""A model call's counts were evicted. They are estimated only if no other span has them."""
 FOR_TOOLS_TO_END: Final = Delay()
 """Model calls have asked for tools that have not ended, which may be agents calling each other ever deeper."""
 FOR_REST_OF_RUN: Final = Delay()
 """A run's end comes after all its steps."""
 
-# A delegation cannot be told without one particular span.
+# A step cannot be told without one particular span.
+FOR_NODE: Final = UntilSpanArrives()
+"""The graph's node around a model call repeats the counts that the call lost."""
 FOR_SOURCE_NAME: Final = UntilSpanArrives()
 """The agent that delegates is named only on a span that is still open."""
 FOR_ENCLOSING_SPAN: Final = UntilSpanArrives()

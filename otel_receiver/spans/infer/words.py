@@ -26,6 +26,9 @@ class Words(Struct, gc=False):
             if last is None or last.end <= call.end:
                 self._last_calls[call.parent] = call
 
+    def last_call_in(self, span: str) -> SpanRecord | None:
+        return self._last_calls.get(span)
+
     def take(self, call: SpanRecord) -> bytes | None:
         """For a call that is being counted. Of two spans for it, the inner one is nearer to the model."""
         inner = self._last_calls.get(call.id)

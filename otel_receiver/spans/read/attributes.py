@@ -10,21 +10,21 @@ from engine.steps import MAX_AMOUNT, clip, clip_id
 from otel_receiver.decode import as_text, plain
 from otel_receiver.decode.model import Details, Plain, Value
 from otel_receiver.dialects.conventions import ANSWER_TOOLS, REDACTED
-from otel_receiver.dialects.messages import announced_tools, parsed, recover_usage
+from otel_receiver.dialects.messages import announced_tools, parsed
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
 from otel_receiver.dialects.own_words import may_hold_reasoning, own_words, standard_answer, words_among
+from otel_receiver.dialects.token_counts import recover_usage
 from otel_receiver.dialects.tool_names import reads_as_name
 from otel_receiver.scalars import amount_of, fit_name, fit_names, name_of
 from otel_receiver.spans.read.shapes import Plan
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
-_SDK_ATTRIBUTE_LIMIT = 128
 _ANSWER_EVENTS = (
     ("gen_ai.choice", "message"),
     ("gen_ai.client.inference.operation.details", "gen_ai.output.messages"),
     ("gen_ai.content.completion", "gen_ai.completion"),
 )
-_NAME_FIELDS = ("agent", "conversation", "target", "source", "tool", "model")
+_NAME_FIELDS = ("agent", "conversation", "target", "source", "tool", "model", "provider")
 _names_of = attrgetter(*_NAME_FIELDS)
 _is_fit = fit_names.__contains__
 # "invoke_agent writer", "agent.writer", "Agent: writer", "writer.run" and "writer.agent" all name the writer.
@@ -105,7 +105,6 @@ def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:
         reading.drop_answer_tools(ANSWER_TOOLS.__contains__)
     if reading.input_tokens == UNKNOWN or reading.output_tokens == UNKNOWN:
         recover_usage(reading)
-        reading.undercounts = reading.input_tokens == UNKNOWN and len(values) >= _SDK_ATTRIBUTE_LIMIT
 
 
 def _read_words_and_tools(reading: Reading, plan: Plan, values: Sequence[Value]) -> tuple[str, ...]:
@@ -170,7 +169,7 @@ def _name_from_span(reading: Reading) -> None:
 
 
 def _fit(field: str, name: str) -> str:
-    return fit_name(name, clip_id if field == "conversation" else clip)
+    return fit_name(name, clip_id if field in ("conversation", "run") else clip)
 
 
 def _as_name(value: Plain) -> str:

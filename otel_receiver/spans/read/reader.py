@@ -17,7 +17,8 @@ from otel_receiver.spans.read.digests import Digests, may_open_run
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan, Shapes
 from otel_receiver.spans.read.targets import target_of
-from otel_receiver.spans.records import SOME_TOOL, CoverageNote, PlainSpan, SpanBatch, SpanRecord, Usage
+from otel_receiver.spans.read.usage import usage_of
+from otel_receiver.spans.records import SOME_TOOL, CoverageNote, PlainSpan, SpanBatch, SpanRecord
 from otel_receiver.spans.tool_evidence import ToolEvidence
 
 MAX_NOTED_TRACES = 12_000
@@ -34,16 +35,18 @@ class SpanReader:
         """A trace whose notes are evicted loses no step."""
         self._errors = 0
         self._last_read: SpanBatch | None = None
-        # These four are for the batch that is being read. Its spans are known by their places in it.
+        # These five are for the batch that is being read. Its spans are known by their places in it.
         self._noted: dict[str, TraceNotes] = {}
         self._parents: dict[str, str] = {}
         """So that siblings share one copy of the id."""
         self._coverage: dict[CoverageNote, None] = {}
+        self._runs: dict[str, str] = {}
         self._with_messages: list[tuple[float, int, Reading, Plan, Sequence[Value]]] = []
 
     def read(self, groups: Batch, now: float) -> SpanBatch:
         batch = self._last_read = SpanBatch()
         self._noted, self._parents, self._coverage, self._with_messages = {}, {}, {}, []
+        self._runs = batch.runs
         for group in groups:
             self._read_group(batch, group, now)
         self._end_batch()
@@ -112,7 +115,7 @@ class SpanReader:
     def _record(
         self, span: Span, plan: Plan, service: str, scope: str, start: float, end: float, place: int
     ) -> SpanRecord:
-        trace, id, parent, _, values, details = span
+        trace, id, parent, keys, values, details = span
         reading = read_attributes(plan, values, details)
         notes = self._noted.get(trace) or self._notes_of(trace)
         role, dialect, tool = reading.role, plan.dialect, ""
@@ -128,7 +131,7 @@ class SpanReader:
             if role == MODEL:
                 tool = SOME_TOOL if reading.wants_tool else reading.announced[0] if reading.announced else ""
             if complete or role == MODEL:
-                usage = _usage_of(reading)
+                usage = usage_of(reading, plan, keys, values)
             if reading.words is not None or (reading.answer and (complete or role == AGENT)):
                 said = self._digests.said(reading, notes)
         record = SpanRecord(
@@ -160,6 +163,8 @@ class SpanReader:
             reading.invocation,
         )
         notes.add(record)
+        if reading.run:
+            self._runs[trace] = reading.run
         if role != WRAPPER:
             self._coverage[service, dialect.name, role, reading.agent != "", complete, reading.undercounts] = None
         if (
@@ -195,14 +200,3 @@ class SpanReader:
         batch.errors += 1
         self._errors += 1
         log_error(dialect, self._errors)
-
-
-def _usage_of(reading: Reading) -> Usage:
-    return Usage(
-        reading.model,
-        reading.input_tokens,
-        reading.output_tokens,
-        reading.cache_read_tokens,
-        reading.cache_write_tokens,
-        None if reading.usd is None else float(reading.usd),
-    )

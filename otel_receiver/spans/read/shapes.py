@@ -15,12 +15,25 @@ _MAX_SHAPE_BYTES = 1_000_000
 _BYTES_PER_KEY = 70
 _BYTES_PER_PLAN = 800
 
-_COMMON = ("conversation", "agent", "target", "source", "mode")
-_NAMES = {AGENT: (*_COMMON, "model"), MODEL: (*_COMMON, "model"), TOOL: (*_COMMON, "tool", "error"), WRAPPER: _COMMON}
+_COMMON = ("conversation", "agent", "target", "source", "mode", "run")
+_SPENDER = (*_COMMON, "model", "provider")
+_NAMES = {AGENT: _SPENDER, MODEL: _SPENDER, TOOL: (*_COMMON, "tool", "error"), WRAPPER: _COMMON}
 _TOOL_CONTENT = ("arguments", "result", "hint")
 _OTHER_CONTENT = ("answer", "hint")
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-_STANDARD_KEYS = {"operation": conventions.OPERATION, "hint": (), "text": (), "reasoning": (), **conventions.ATTRIBUTES}
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "total_tokens",
+)
+_STANDARD_KEYS = {
+    "operation": conventions.OPERATION,
+    **dict.fromkeys(("hint", "text", "reasoning", "run"), ()),
+    **conventions.ATTRIBUTES,
+}
+_MANY_KEYS = 32
 _TELLING = ("operation", "target", "input_tokens", "tool", "conversation")
 
 Slots = tuple[tuple[str, int], ...]
@@ -41,6 +54,10 @@ class Plan(Struct, frozen=True, gc=False):
     texts: tuple[tuple[int, int | None], ...] | None
     """Where the answer's texts are attributes of their own: the position of each, and of its type or role."""
     reasoning: int | None
+    thinking: int | None
+    """The count of reasoning tokens."""
+    server: int | None
+    port: int | None
 
 
 class Shape(Struct, gc=False):
@@ -74,7 +91,7 @@ class Shapes:
                     break
         shape = None
         telling = (self._own.get("agent"), *dialect.markers)
-        if not (positions.keys().isdisjoint(_TELLING) and index.keys().isdisjoint(telling)):
+        if not (positions.keys().isdisjoint(_TELLING) and index.keys().isdisjoint(telling)) or _is_flooded(keys):
             shape = Shape(dialect, scope, keys, positions, positions.get("operation"), {}, size)
         return self.known.put((scope, keys), shape, size)
 
@@ -115,6 +132,9 @@ class Shapes:
             tuple([at for key, at in flat.items() if conventions.ANNOUNCED_TOOL.fullmatch(key)]),
             _texts(positions, flat),
             positions.get("reasoning"),
+            positions.get("thinking") if spends else None,
+            positions.get("server") if spends else None,
+            positions.get("port"),
         )
         return plan
 
@@ -134,11 +154,19 @@ class Shapes:
         for key in shape.dialect.markers:
             if key in shape.dialect.roles and key in shape.keys:
                 return shape.dialect.roles[key]
-        if has_usage or self._own.get("input_tokens") in shape.keys:
+        if has_usage or self._own.get("input_tokens") in shape.keys or _is_flooded(shape.keys):
             return MODEL
         if "tool" in positions or "target" in positions:
             return TOOL
         return AGENT if self._own.get("agent") in shape.keys else WRAPPER
+
+
+def _is_flooded(keys: tuple[str, ...]) -> bool:
+    """Only a model call has a flattened prompt, which may have pushed all else off the span."""
+    if len(keys) < _MANY_KEYS:
+        return False
+    middle = str(keys[len(keys) // 2])
+    return middle.startswith(conventions.FLAT_TOOLS) or conventions.FLAT_MESSAGE.match(middle) is not None
 
 
 def _texts(positions: dict[str, int], flat: dict[str, int]) -> tuple[tuple[int, int | None], ...] | None:
