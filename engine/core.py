@@ -13,12 +13,13 @@ from engine.detectors.fresh_runs import MAX_STEPS
 from engine.detectors.groups import GroupDetectors
 from engine.detectors.storms import Storms
 from engine.dispatch import Dispatcher, OnFault
-from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
+from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Steps, Stop, Tick
 from engine.rules import RuleBook, Rules
 from engine.state.conversation import Conversation, Subject
 from engine.state.ledger import Ledger
 from engine.state.store import Store
 from engine.steps import DEFAULT_CONVERSATION
+from engine.trail import Taken, Trail
 from engine.views import Views
 
 __all__ = ["Engine", "OnFault"]
@@ -53,6 +54,8 @@ class Engine:
         self._handlers = self._dispatcher.handlers
         self._on_fault = on_fault
         self.views = Views(store, ledger, self.breaker, rules)
+        self.trail: Trail | None = None
+        """While there is one, it gets every step. Whoever set it takes it, and sets the next."""
         self._configure(configuration)
 
     def apply(self, input: Input) -> bool:
@@ -63,7 +66,7 @@ class Engine:
         woke = now >= self._timers.next and type(input) is not Configure and self._wake(now)
         if type(input) is not Steps:
             return self._control(input, now) or woke
-        store, book, breaker = self.store, self._rules, self.breaker
+        store, book, breaker, trail, dispatcher = self.store, self._rules, self.breaker, self.trail, self._dispatcher
         self.ledger.steps += len(input.steps)
         for step in input.steps:
             conversation = store.enter(step.conversation, step.service, step.trace, step.time, now)
@@ -71,6 +74,8 @@ class Engine:
             conversation.ended = False
             if step.trace:
                 conversation.span = step.span
+            if step.dimensions:
+                conversation.dimensions = step.dimensions
             # A clock that runs ahead must not make every later step look old.
             if conversation.time < step.time or conversation.time > now:
                 conversation.time = step.time if step.time < now else now
@@ -84,6 +89,9 @@ class Engine:
                 self._follow_recovery(conversation, now, rules)
             if breaker.trips or breaker.paused:
                 breaker.heard_from(conversation, step, now, rules)
+            if trail is not None:
+                trail.add(conversation, Taken(now, step, dispatcher.judged))
+                dispatcher.judged = None
             conversation.steps = count = conversation.steps + 1
             if not count % RESIZE_EVERY or (count < RESIZE_EVERY and count in FIRST_RESIZES):
                 store.resize(conversation)
@@ -106,6 +114,8 @@ class Engine:
                 self.breaker.pause(input.stopped, now)
             case Stop(id=str(id)):
                 (self._stop if input.stopped else self._resume)(id, input.service, now)
+            case Dismiss():
+                self._dismiss(input.key, input.number, now)
             case Configure():
                 self._reconfigure(input.configuration, now)
             case Finish():
@@ -164,6 +174,17 @@ class Engine:
         for subject in subjects:
             self.store.edit(subject)
             self.breaker.trip(subject, None, now, self._rules.of(subject.service))
+
+    def _dismiss(self, key: str, number: int, now: float) -> None:
+        incident = self.store.incidents.get((key, number))
+        if incident is None or incident.dismissed:
+            return
+        subject = self.store.subjects[key]
+        self.store.edit(subject)
+        incident.dismissed, subject.dismissed = now, True
+        self.ledger.dismiss(subject.service, incident.wasted[1])
+        if not incident.ended:
+            self.groups.forget_routes(self.breaker.let_go(subject, now, self._rules.of(subject.service)))
 
     def _resume(self, id: str, service: str | None, now: float) -> None:
         for subject in self.store.find(id, service):

@@ -19,6 +19,7 @@ from engine.state.conversation import Conversation, Stretch
 from engine.state.graph import Graph
 from engine.state.ledger import Ledger
 from engine.steps import Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
+from engine.trail import NEW_TASK, Judged, judged
 
 OnFault = Callable[[str, Exception], None]
 Hook = Callable[[Any, Conversation, Rules], Finding | None]
@@ -54,6 +55,8 @@ class Dispatcher:
         self._breaker = breaker
         self._report = lifecycle.report
         self._on_fault = on_fault
+        self.judged: Judged | None = None
+        """Of the latest step that was."""
         self.handlers: dict[type, Callable[[Any, Conversation, float, Rules], None]] = {
             Delegation: self._delegation,
             Return: self._return,
@@ -100,7 +103,7 @@ class Dispatcher:
             excused = is_known and self._answer(step, conversation, now, rules) and not step.running
             self._detect(self._on_agent_call, step, conversation, now, rules)
         if step.task and tracking.task_came_back(step, conversation, rules, self._ledger):
-            excused = True
+            excused, self.judged = True, NEW_TASK
         if not excused:
             # What happened before the last progress is no sign of being stuck, however late it is reported.
             if ended >= conversation.stretch.began:
@@ -148,7 +151,10 @@ class Dispatcher:
         return judgement is not None and (judgement.progress or (judgement.call.is_neutral and not step.failed))
 
     def _weigh(self, judgement: Judgement | None, conversation: Conversation, now: float, rules: Rules) -> None:
-        if judgement and (judgement.stuck or judgement.call.errors):
+        if judgement is None:
+            return
+        self.judged = judged(judgement)
+        if judgement.stuck or judgement.call.errors:
             self._detect(self._on_judgement, judgement, conversation, now, rules)
 
     def _tool_call(self, step: ToolCall, conversation: Conversation, now: float, rules: Rules) -> None:

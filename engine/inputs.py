@@ -48,6 +48,15 @@ class Stop(Struct, omit_defaults=True):
     """Needed only where several services use the id."""
 
 
+class Dismiss(Struct):
+    """Calls an incident a false alarm."""
+
+    now: float
+    key: str
+    """Its subject's."""
+    number: int
+
+
 class Configure(Struct):
     now: float
     configuration: Configuration
@@ -60,4 +69,4 @@ class Finish(Struct):
     steps: Sequence[Step] = ()
 
 
-Input = Steps | Tick | Stop | Configure | Finish
+Input = Steps | Tick | Stop | Dismiss | Configure | Finish

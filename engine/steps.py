@@ -73,7 +73,15 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """The same call gave the same words before, and a figure among them has gone on in one direction."""
 
 
-class BaseStep(Struct, tag_field="kind", omit_defaults=True, gc=False):
+Dimensions = tuple[tuple[str, str], ...]
+"""Names and values by which spend and incidents are told apart, such as a release or a tenant, in order of name."""
+
+
+class _Labelled(Struct, kw_only=True, gc=False):
+    dimensions: Dimensions = ()
+
+
+class BaseStep(_Labelled, tag_field="kind", omit_defaults=True, gc=False):
     time: float
     """Event time in epoch seconds: the moment that the step ended, unless its class says otherwise."""
     service: str

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from engine.alerting.breaker import Breaker, Verdict
 from engine.alerting.changes import AlertState, Change, ChangeKind, Trip, states_of
-from engine.alerting.incident import Alert, Incident, Outcome, importance
+from engine.alerting.incident import WHOLE_INCIDENTS, Alert, Incident, Outcome, importance
 from engine.rules import RuleBook, Rules
 from engine.spend import SpendCurve, Usage, usd_per_minute
 from engine.state.conversation import Conversation, Group, Subject
 from engine.state.ledger import ALL_OTHERS, OTHER, Ledger, Route, RouteKey
 from engine.state.store import Store
-from engine.steps import Delegation
+from engine.steps import Delegation, Dimensions
 
 __all__ = [
     "ALL_OTHERS",
@@ -70,6 +70,7 @@ class ConversationView(Struct, frozen=True, gc=False):
     """The classes of the notices that have not grown into an open alert."""
     stop: StopView | None
     """Its own, or the one that covers it."""
+    dimensions: Dimensions
 
 
 class IncidentHead(Struct, frozen=True, gc=False):
@@ -82,6 +83,9 @@ class IncidentHead(Struct, frozen=True, gc=False):
     severity: int
     """The highest ever reached. Zero for a stop by hand with no alert."""
     trip: Trip | None
+    began: float
+    was_stopped: bool
+    dismissed: bool
 
 
 class IncidentView(Struct, frozen=True, gc=False):
@@ -115,6 +119,8 @@ class Views:
         self.tool_calls: Mapping[str, int] = MappingProxyType(ledger.tool_calls)
         self.wasted_usd: Mapping[str, float] = MappingProxyType(ledger.wasted_usd)
         """By service."""
+        self.dismissed_usd: Mapping[str, float] = MappingProxyType(ledger.dismissed_usd)
+        """The part of that which was a false alarm."""
         self.evicted: Mapping[str, int] = MappingProxyType(ledger.evicted)
         self._store = store
         self._ledger = ledger
@@ -178,6 +184,15 @@ class Views:
         """Newest first."""
         return map(self._head, reversed(list(self._store.incidents.values())))
 
+    def incident_head(self, key: str, number: int) -> IncidentHead | None:
+        incident = self._store.incidents.get((key, number))
+        return self._head(incident) if incident else None
+
+    def incidents_of(self, key: str) -> list[IncidentHead]:
+        """The subject's latest few, oldest first. Earlier ones no longer change."""
+        subject = self._store.subjects.get(key)
+        return list(map(self._head, subject.incidents[-WHOLE_INCIDENTS:])) if subject else []
+
     def latest_incident(self, key: str) -> IncidentHead | None:
         subject = self._store.subjects.get(key)
         return self._head(subject.incidents[-1]) if subject and subject.incidents else None
@@ -189,8 +204,9 @@ class Views:
             return None
         subject = self._store.subjects[head.key]
         alerts = sorted(incident.alerts.values(), key=importance, reverse=True)
-        stuck = incident.stuck_in >= 0
+        stuck = incident.stuck_in >= 0 and not incident.dismissed
         _, tokens, usd = incident.ended or (now, subject.account.usage.tokens, subject.account.usage.usd)
+        spent = incident.wasted if stuck else max(map(incident.spent_by, alerts), default=(0, 0.0))
         return IncidentView(
             incident.id,
             self._head(incident),
@@ -199,7 +215,7 @@ class Views:
             min((alert.fired for alert in alerts), default=incident.began),
             states_of(alerts, subject, incident, now, self._rules.of(subject.service)),
             stuck,
-            *(incident.wasted if stuck else max(map(incident.spent_by, alerts), default=(0, 0.0))),
+            *((0, 0.0) if incident.dismissed else spent),
             tokens - incident.spent_before[0] if alerts else 0,
             usd - incident.spent_before[1] if alerts else 0.0,
             alerts[0].last_progress if alerts else subject.stretch.began,
@@ -212,7 +228,15 @@ class Views:
         trip = None if incident.ended else self._breaker.trips.get(incident.subject)
         service = subject.service if subject else ""
         return IncidentHead(
-            incident.subject, incident.number, service, incident.level, incident.severity, trip and copy(trip)
+            incident.subject,
+            incident.number,
+            service,
+            incident.level,
+            incident.severity,
+            copy(trip),
+            incident.began,
+            incident.stopped,
+            bool(incident.dismissed),
         )
 
     def _conversation(self, subject: Subject, now: float, window: int | None = None) -> ConversationView:
@@ -245,6 +269,7 @@ class Views:
             bool(subject.notices),
             tuple([notice.finding.trigger.failure_class for notice in _standing_notices(subject)]),
             StopView(owner.id, owner.service, copy(trips[owner.key]), rules.stop_grace) if owner else None,
+            subject.dimensions,
         )
 
 

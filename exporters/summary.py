@@ -60,6 +60,9 @@ class _Summarizer:
             for table, key in ((services, (service, service)), (agents, (agent, service)), (models, (model, ""))):
                 table.setdefault(key, Usage()).absorb(usage)
         tokens_in_window, usd_in_window = views.velocity(now)
+        wasted = {
+            service: max(usd - views.dismissed_usd.get(service, 0), 0.0) for service, usd in views.wasted_usd.items()
+        }
         return Summary(
             session_id=self._session_id,
             generated=self._now,
@@ -70,7 +73,7 @@ class _Summarizer:
             output_tokens=total.output_tokens,
             cache_read_tokens=total.cache_read_tokens,
             usd=_usd(total.usd, total.unpriced_tokens),
-            wasted_usd=round(sum(views.wasted_usd.values()), 6),
+            wasted_usd=round(sum(wasted.values()), 6),
             unpriced_models=sorted(model for (model, _), usage in models.items() if usage.unpriced_tokens),
             tool_calls=dict(views.tool_calls),
             alerts=sorted(self._alerts, key=lambda entry: entry.timestamp),
@@ -95,7 +98,7 @@ class _Summarizer:
             incident_counts=incident_counts,
             evicted=dict(views.evicted),
             spend_curve=views.spend_curve(),
-            wasted_usd_by_service={service: round(usd, 6) for service, usd in views.wasted_usd.items()},
+            wasted_usd_by_service={service: round(usd, 6) for service, usd in wasted.items()},
         )
 
     async def _choose_incidents(self, of_a_kind: int | None) -> tuple[list[IncidentHead], dict[str, int]]:

@@ -5,6 +5,7 @@ import re
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 OUTCOMES = {
+    "dismissed": "It was dismissed as a false alarm.",
     "recovered": "The run recovered: it made progress again.",
     "stopped": "The run was stopped.",
     "allowed": "The settings were changed, and now allow it.",

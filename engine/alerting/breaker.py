@@ -103,16 +103,27 @@ class Breaker:
         """Also clears the counts, or the next step would trip it again. Returns the routes that it opens."""
         if self.owner(subject) is None:
             return []
-        routes, alert = [], None
-        if subject.key in self.trips:
-            routes, alert = _routes_of(subject), self._alert_behind(subject)
-            self.lift(subject.key)
         if isinstance(subject, Conversation):
             subject.stopped_by = ""
         self.release_proxy(subject.id)
-        self._lifecycle.publish("resumed", subject, alert, now, rules)
+        if subject.key not in self.trips:
+            self._lifecycle.publish("resumed", subject, None, now, rules)
+        return self.let_go(subject, now, rules, afresh=True)
+
+    def let_go(self, subject: Subject, now: float, rules: Rules, *, afresh: bool = False) -> list[RouteKey]:
+        """Lifts the subject's own stop, if it has one, and ends its incident. Returns the routes that it opens."""
+        routes, alerts = [], subject.incidents[-1].alerts.values() if subject.incidents else ()
+        afresh |= any(alert.finding.failure_class.cumulative for alert in alerts)
+        if subject.key in self.trips:
+            routes, alert = _routes_of(subject), self._alert_behind(subject)
+            self.lift(subject.key)
+            self._lifecycle.publish("resumed", subject, alert, now, rules)
         self._lifecycle.resolve_all(subject, now, rules)
-        subject.clear_counts()
+        # Dismissing a loop does not fill a budget up again.
+        if afresh:
+            subject.clear_counts()
+        else:
+            subject.begin_turn(subject.time)
         if subject.incidents:
             self._incidents.end(subject)
         return routes

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from engine.alerting.incident import Alert
 from engine.failure_classes import FAILURE_CLASSES, SYMPTOM
-from engine.findings import Key
+from engine.findings import Finding, Key
 
 _COVERABLE = frozenset(name for each in FAILURE_CLASSES.values() for name in each.covers)
 _PER_EDGE = tuple(name for name, each in FAILURE_CLASSES.items() if each.per_edge)
@@ -85,7 +85,7 @@ def is_still_covered(alert: Alert, alerts: Mapping[Key, Alert]) -> bool:
 
 def explains(cause: Alert, alert: Alert) -> bool:
     reason, finding = cause.finding, alert.finding
-    if not _concerns(cause, alert) or alert.prevented or finding.enforced:
+    if not concerns(reason, finding) or alert.prevented or finding.enforced:
         return False
     # What went on after its cause had resolved, or was over before that fired, has some other cause.
     if (not cause.level and alert.detected >= cause.resolved) or (not alert.level and 0 < alert.resolved < cause.fired):
@@ -107,9 +107,8 @@ def as_in_sidecar(cause: Alert, alert: Alert) -> bool:
     )
 
 
-def _concerns(cause: Alert, alert: Alert) -> bool:
+def concerns(reason: Finding, finding: Finding) -> bool:
     """A cycle or an edge accounts for the whole conversation's spending, but for the steps of only its own agents."""
-    reason, finding = cause.finding, alert.finding
     if finding.key[0] not in FAILURE_CLASSES[reason.key[0]].covers:
         return False
     if finding.key[0] not in _OF_AGENTS:

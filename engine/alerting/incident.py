@@ -13,7 +13,7 @@ WORST_ALERTS = 10
 
 Spent = tuple[int, float]
 """Tokens and dollars."""
-Outcome = Literal["recovered", "stopped", "allowed", "quiet"]
+Outcome = Literal["recovered", "stopped", "allowed", "quiet", "dismissed"]
 """How an incident came out. It was `allowed` if changed settings resolved the last of its alerts."""
 
 
@@ -78,6 +78,8 @@ class Incident(Struct, gc=False):
     """The latest stretch that began with progress, until it was ended."""
     stopped: bool = False
     allowed: bool = False
+    dismissed: float = 0.0
+    """When someone called it a false alarm."""
 
     @property
     def id(self) -> str:
@@ -90,6 +92,8 @@ class Incident(Struct, gc=False):
     @property
     def outcome(self) -> Outcome | None:
         """None while it is open and nothing has changed. A recovery shows before its alerts have gone quiet."""
+        if self.dismissed:
+            return "dismissed"
         if self.stopped:
             return "stopped"
         if self.allowed and not self.level:

@@ -23,6 +23,7 @@ from msgspec import structs
 from engine.alerting.backing import most_backed
 from engine.alerting.changes import Change, ChangeKind, Trip, states_of
 from engine.alerting.covering import Covers, as_in_sidecar, covers, explains, is_still_covered
+from engine.alerting.dismissals import is_excused
 from engine.alerting.incident import Alert, Incident, importance
 from engine.alerting.incidents import Incidents
 from engine.failure_classes import CAUSE, FAILURE_CLASSES, ROOT_CAUSE
@@ -64,6 +65,8 @@ class Lifecycle:
         self._rules = rules
 
     def report(self, subject: Subject, finding: Finding, now: float, rules: Rules) -> None:
+        if subject.dismissed and finding.severity > NOTICE and is_excused(finding, subject, now):
+            finding = structs.replace(finding, severity=NOTICE)
         severity, stretch = finding.severity, subject.stretch.number
         incident: Incident | None = None
         if severity == NOTICE:

@@ -12,6 +12,7 @@ from engine.spend import Usage
 from engine.state.account import Account
 from engine.state.graph import Graph
 from engine.state.scope import Scope
+from engine.steps import Dimensions
 
 BASE_BYTES: Final = 5600
 
@@ -85,6 +86,10 @@ class Subject(Scope, gc=False):
     notices: dict[Key, Alert] = {}
     passed_over: int = 0
     """How often the store has spared it since it was last heard from."""
+    dimensions: Dimensions = ()
+    """Of the latest step that had any."""
+    dismissed: bool = False
+    """One of its incidents was."""
 
     @property
     def level(self) -> int:

@@ -58,6 +58,8 @@ class Ledger:
         self.routes: dict[RouteKey, Route] = {}
         self.wasted_usd: dict[str, float] = {}
         """By service."""
+        self.dismissed_usd: dict[str, float] = {}
+        """The part of that which was a false alarm. It is kept apart, since a metric's counter must not fall."""
         self.meter = Meter()
         self.recent: deque[Delegation] = deque(maxlen=RECENT_DELEGATIONS)
         self.evicted: dict[str, int] = {}
@@ -123,6 +125,10 @@ class Ledger:
         if service not in self.wasted_usd:
             self._make_room_for_name(self.wasted_usd, OTHER, float, operator.add)
         self.wasted_usd[service] = self.wasted_usd.get(service, 0.0) + usd
+
+    def dismiss(self, service: str, usd: float) -> None:
+        service = service if service in self.wasted_usd else OTHER
+        self.dismissed_usd[service] = self.dismissed_usd.get(service, 0.0) + usd
 
     def _attribution(self, conversation: Conversation, name: str) -> Attribution | None:
         agent = conversation.agents.get(name)

@@ -1,4 +1,4 @@
-"""Merges and paces one channel's news: one message for each incident, or one for all of them in a storm."""
+"""Merges and paces one channel's news: one message for each cause, or one for all of them in a storm."""
 
 import asyncio
 import time
@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from exporters.delivery.queue import DeliveryQueue
 from exporters.delivery.sender import Delivered, Outcome, Retryable, Sender
 from exporters.delivery.webhook import post_json
+from exporters.notify.causes import CausePace
 from exporters.notify.channels import Channel
 from exporters.notify.history import Announcement, History, Policy, Told
 from exporters.notify.situation import Situation
@@ -55,6 +57,8 @@ class Destination(Sender[Waiting]):
         self._look = look
         self._compose = compose
         self._save = save
+        self._pace = CausePace()
+        self._all_held = False
         self._next_message = 0.0
         self._rested = 0.0
         """When the whole burst will be available again."""
@@ -68,7 +72,10 @@ class Destination(Sender[Waiting]):
         return StoredDestination(self.history.told, {each.situations[0].id: each for each in self.queue.items()})
 
     def offer(self, situation: Situation) -> None:
-        if waiting := self.queue.get(situation.id):
+        if situation.outcome == "dismissed":
+            self.history.forget(situation.id, situation.incident)
+            self.queue.withdraw(situation.id)
+        elif waiting := self.queue.get(situation.id):
             self.queue.counts.lost += not waiting.merge(situation)
         elif self.history.announcement(situation):
             self.queue.put(situation.id, Waiting(situation.time, [situation]))
@@ -80,22 +87,24 @@ class Destination(Sender[Waiting]):
     async def linger(self) -> None:
         settled = min(min(each.since for each in self.queue.items()) + SETTLE - time.time(), SETTLE)
         await self._save()
-        await self.queue.pause(max(settled, (1 - self._allowance()) * STORM_GAP))
+        await self.queue.pause(max(settled, (1 - self._allowance()) * STORM_GAP, SETTLE * self._all_held))
         await asyncio.sleep(self._next_message - time.monotonic())
 
     def choose(self, queued: Mapping[Hashable, Waiting]) -> list[Hashable]:
-        chosen: list[Hashable] = []
+        due: list[Announcement] = []
         for waiting in sorted(queued.values(), key=attrgetter("since")):
-            if len(chosen) == MAX_GROUP:
+            if len(due) == MAX_GROUP:
                 break
-            # The latest counts and spend, not those of the moment at which it fired.
-            last = waiting.situations[-1]
-            if (latest := self._look(last.id)) and latest.replaces(last):
-                waiting.merge(latest)
-            if self._oldest_news(waiting):
-                chosen.append(last.id)
-        storm = len(chosen) >= STORM or len(chosen) > self._allowance() or self.queue.closing
-        return chosen if storm else chosen[:1]
+            if (news := self._oldest_news(waiting)) and self._is_held(news):
+                continue
+            self._refresh(waiting)
+            if news := self._oldest_news(waiting):
+                due.append(news)
+        self._all_held = not due
+        if due and not (len(due) >= STORM or len(due) > self._allowance() or self.queue.closing):
+            cause = due[0].situation.cause
+            due = [news for news in due if news.situation.cause == cause] if cause else due[:1]
+        return [news.situation.id for news in due]
 
     async def send(self, batch: list[Waiting]) -> Outcome:
         news = [(waiting, announcement) for waiting in batch if (announcement := self._oldest_news(waiting))]
@@ -106,6 +115,7 @@ class Destination(Sender[Waiting]):
         self._next_message = time.monotonic() + GAP
         if isinstance(outcome, Delivered):
             self._rested = max(self._rested, time.monotonic()) + STORM_GAP
+            self._pace.sent([announcement for _, announcement in news], time.monotonic())
         for waiting, announcement in news:
             if isinstance(outcome, Delivered):
                 self.history.delivered(announcement)
@@ -114,6 +124,19 @@ class Destination(Sender[Waiting]):
             self._remove(announcement.situation, waiting)
         await self._save()
         return outcome
+
+    def _is_held(self, news: Announcement) -> bool:
+        return not self.queue.closing and self._pace.holds(news, time.monotonic())
+
+    def _refresh(self, waiting: Waiting) -> None:
+        """The latest counts and spend, not those of the moment at which it fired, and what people have said since."""
+        last = waiting.situations[-1]
+        if latest := self._look(last.id):
+            if latest.replaces(last):
+                waiting.merge(latest)
+            for at, each in enumerate(waiting.situations):
+                if each.incident == latest.incident and (latest.silenced or latest.acknowledged):
+                    waiting.situations[at] = replace(each, silenced=latest.silenced, acknowledged=latest.acknowledged)
 
     def _allowance(self) -> float:
         """How many messages may be sent now."""

@@ -71,6 +71,11 @@ class History:
         told.level, told.incident, told.refused = situation.level, situation.incident, 0.0
         told.tripped, told.complained = (trip.time, trip.complained) if trip else (0.0, 0.0)
 
+    def forget(self, id: str, incident: int) -> None:
+        """The incident was a false alarm, so no more is said of it, and it must not hide a real one."""
+        if id in self.told and self.told[id].incident <= incident:
+            del self.told[id]
+
     def refused(self, announcement: Announcement, now: float) -> None:
         if announcement.kind in ("resolved", "resumed"):
             # An incident left open in the record would hide the next one.
@@ -81,7 +86,7 @@ class History:
     def announcement(self, situation: Situation) -> Announcement | None:
         told = self.told.get(situation.id) or Told()
         kind = _kind(situation, told, self._policy)
-        if kind is None:
+        if kind is None or _is_unwanted(kind, situation):
             return None
         if situation.level:
             return Announcement(kind, situation, situation.causes)
@@ -90,6 +95,13 @@ class History:
         latest |= {cause.failure_class: cause for cause in situation.causes}
         announced = told.causes if told.level or kind != "tripped" else ()
         return Announcement(kind, situation, tuple(latest.get(cause.failure_class, cause) for cause in announced))
+
+
+def _is_unwanted(kind: AnnouncementKind, situation: Situation) -> bool:
+    """The end of what a channel was told of always goes out, or it would stay open there."""
+    if kind in ("resolved", "resumed"):
+        return False
+    return situation.silenced or (situation.acknowledged and kind in ("firing", "escalated"))
 
 
 def _kind(situation: Situation, told: Told, policy: Policy) -> AnnouncementKind | None:

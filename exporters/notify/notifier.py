@@ -23,6 +23,7 @@ from exporters.notify.situation import EVERYTHING, Situation, situation_of
 from exporters.notify.wording import Message, compose, trial_message
 from exporters.pacing import paced
 from exporters.protocol import Exporter
+from exporters.triage import Triage
 
 REVIEW_EVERY = 5.0
 
@@ -31,9 +32,17 @@ _log = logging.getLogger(__name__)
 
 class Notifier(Exporter):
     def __init__(
-        self, views: Views, settings: NotifySettings, *, session_id: str, trace_url: str, state_file: Path | None
+        self,
+        views: Views,
+        settings: NotifySettings,
+        triage: Triage,
+        *,
+        session_id: str,
+        trace_url: str,
+        state_file: Path | None,
     ) -> None:
         self._views = views
+        self._triage = triage
         self._session_id = session_id
         self._trace_url = trace_url
         self._state_file = state_file
@@ -77,7 +86,7 @@ class Notifier(Exporter):
         await self._save()
 
     def _look(self, id: str) -> Situation | None:
-        return situation_of(self._views, id, time.time())
+        return situation_of(self._views, self._triage, self._session_id, id, time.time())
 
     def _compose(self, announcements: Sequence[Announcement]) -> Message:
         return compose(announcements, time.time(), self._session_id, self._trace_url)

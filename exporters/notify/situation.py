@@ -2,7 +2,12 @@
 
 from msgspec import Struct, convert
 
+from engine.steps import Dimensions
 from engine.views import AlertState, Outcome, Trip, Views
+from exporters.causes import SharedCause, shared_cause
+from exporters.incident_ids import lasting_id
+from exporters.silences import silencing
+from exporters.triage import Triage
 
 EVERYTHING = ""
 """The id under which a pause of all conversations goes."""
@@ -50,6 +55,13 @@ class Situation(Struct, frozen=True, gc=False):
     shown_id: str = ""
     """The conversation's id, where its key is another."""
     outcome: Outcome | None = None
+    incident_id: str = ""
+    cause: str = ""
+    """The id of what it may share with other incidents."""
+    cause_title: str = ""
+    dimensions: Dimensions = ()
+    acknowledged: bool = False
+    silenced: bool = False
 
     def replaces(self, earlier: "Situation") -> bool:
         """Whether nothing goes untold if only this one is sent."""
@@ -59,7 +71,7 @@ class Situation(Struct, frozen=True, gc=False):
         return same_trip and self.level >= earlier.level and bool(self.level) == bool(earlier.level)
 
 
-def situation_of(views: Views, id: str, now: float) -> Situation | None:
+def situation_of(views: Views, triage: Triage, session_id: str, id: str, now: float) -> Situation | None:
     if id == EVERYTHING:
         paused = views.paused()
         return Situation(id, now, _stop_of(paused.trip if paused else None))
@@ -75,6 +87,7 @@ def situation_of(views: Views, id: str, now: float) -> Situation | None:
         if failure_class not in causes:
             causes[failure_class] = _cause_of(state)
     stuck = any(state.alert.finding.trigger.stuck for state in states)
+    incident_id, shared = lasting_id(session_id, incident.head), shared_cause(incident) or SharedCause("", "")
     return Situation(
         id,
         now,
@@ -93,6 +106,12 @@ def situation_of(views: Views, id: str, now: float) -> Situation | None:
         incident.head.number,
         conversation.id if conversation.id != id else "",
         incident.outcome,
+        incident_id,
+        shared.id,
+        shared.title,
+        conversation.dimensions,
+        incident_id in triage.acknowledged,
+        bool(silencing(triage.silences, incident, now)),
     )
 
 

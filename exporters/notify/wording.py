@@ -40,7 +40,7 @@ class Message(Struct, frozen=True):
     severity: str
     time: float
     parts: list[Part]
-    """The most urgent first. There are several only in a storm."""
+    """The most urgent first. There are several only in a storm, or where incidents have one cause."""
     details: dict[str, object]
     """For programs."""
 
@@ -54,6 +54,10 @@ def compose(announcements: Sequence[Announcement], now: float, session_id: str, 
         counts = Counter(announcement.kind for announcement in announcements)
         tally = ", ".join(f"{counts[kind]:,} {words}" for kind, words in _COUNTED.items() if counts[kind])
         title, kind = f"{len(announcements):,} incidents: {tally}", "group"
+        first = announcements[0].situation
+        if first.cause and all(each.situation.cause == first.cause for each in announcements):
+            title = f"{len(announcements):,} incidents with one cause: {tally}"
+            parts.insert(0, Part("The cause", [printable(first.cause_title)]))
     details = {"type": failure_class, "event": kind, "session_id": session_id, "incidents": incidents}
     return Message(title, _severity(announcements[0]), now, parts, details)
 
@@ -150,6 +154,9 @@ def _details(announcement: Announcement, part: Part) -> dict[str, object]:
         "failure_class": causes[0].failure_class if causes else "manual_stop",
         "causes": [_cause_details(cause) for cause in causes],
         "outcome": situation.outcome,
+        "incident_id": situation.incident_id or None,
+        "cause": {"id": situation.cause, "title": situation.cause_title} if situation.cause else None,
+        "dimensions": dict(situation.dimensions),
         "conversation_id": situation.shown_id or situation.id or None,
         "conversations": situation.conversations,
         "service": situation.service or None,

@@ -16,7 +16,7 @@ from loopsight.config.settings import Settings, UsageError
 from loopsight.runtime.garbage import calm_garbage_collector
 
 _DETECTION = ("rules", "limits")
-_SERVICE = ("output", "privacy", "reporting", *_DETECTION, "otel", "notify", "stop_hook")
+_SERVICE = ("output", "history", "privacy", "reporting", *_DETECTION, "otel", "notify", "stop_hook")
 _EPILOG = (
     "Each flag is also a variable: --warning-threshold is LOOPSIGHT_WARNING_THRESHOLD or AGENTSONAR_WARNING_THRESHOLD. "
     "A flag beats a variable, which beats --config."

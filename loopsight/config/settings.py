@@ -13,6 +13,11 @@ from exporters.stop_hook import StopHookSettings
 from loopsight.runtime.prices import Price
 from otel_receiver.spans.names import AttributeNames
 
+DEFAULT_DIMENSIONS: dict[str, tuple[str, ...]] = {
+    "version": ("service.version",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+}
+
 Port = Annotated[int, Meta(ge=0, le=65535)]
 
 
@@ -38,7 +43,7 @@ class Serving(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     otlp_grpc_port: Annotated[Port, about("Port for OTLP over gRPC")] = 4317
     otlp_http_port: Annotated[Port, about("Port for OTLP over HTTP")] = 4318
-    watch: Annotated[tuple[str, ...], about("Folders of Claude Code or OpenClaw transcripts to follow")] = ()
+    watch: Annotated[tuple[str, ...], about("Folders of coding agents' sessions to follow")] = ()
     fresh: Annotated[bool, about("Start a new run instead of carrying on with the last one")] = False
 
 
@@ -54,9 +59,25 @@ class Output(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     log_dir: Annotated[str, about("Folder in which agentsonar_logs/ is made")] = "."
     keep_runs: Annotated[int, Meta(ge=0), about("Run folders to keep. 0 keeps all")] = 20
-    max_disk_mb: Annotated[Count, about("Megabytes of logs kept per run")] = 1024
+    max_disk_mb: Annotated[Count, about("Megabytes for a run's logs and the history together")] = 1024
     no_report: Annotated[bool, about("Write neither report.json nor report.html")] = False
     no_console: Annotated[bool, about("Print no alerts")] = False
+
+
+class History(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """History"""
+
+    keep_days: Annotated[float, Meta(gt=0, le=36_500), about("Days for which the history is kept")] = 30.0
+    dimensions: Annotated[
+        tuple[str, ...], about("Attributes to keep beside version and environment, each as KEY or as NAME=KEY")
+    ] = ()
+    excerpts: Annotated[bool, about("Keep short, redacted excerpts of the steps that repeat")] = False
+
+    @property
+    def attributes(self) -> dict[str, tuple[str, ...]]:
+        """By the name of each dimension, the attributes that may state it, the preferred one first."""
+        named = (entry.rpartition("=") for entry in self.dimensions)
+        return DEFAULT_DIMENSIONS | {name.strip() or key.strip(): (key.strip(),) for name, _, key in named}
 
 
 class Privacy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -87,6 +108,7 @@ class Settings(Struct, frozen=True):
     serving: Serving
     reporting: Reporting
     output: Output
+    history: History
     privacy: Privacy
     otel: OtelSettings
     notify: NotifySettings

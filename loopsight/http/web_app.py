@@ -13,7 +13,9 @@ from compat_http.wire import refusal, reply
 from loopsight.http.access import Gate
 from loopsight.http.breaker_api import breaker_routes
 from loopsight.http.live_page import LivePage
+from loopsight.http.silence_api import silence_routes
 from loopsight.http.slow_headers import HEARD
+from loopsight.http.triage_api import triage_routes
 from loopsight.runtime.service import Service
 from otel_receiver.http import hang_up_if_unread, otlp_routes
 from otel_receiver.transport import Forward
@@ -43,6 +45,8 @@ def make_app(service: Service, forward: Forward | None) -> web.Application:
         *own.routes(),
         *velocity_routes(pipeline),
         *breaker_routes(pipeline),
+        *triage_routes(service.run),
+        *silence_routes(service.run, tuple(service.settings.history.attributes)),
         *page.routes(),
     ]
     gate = Gate(service.settings.listening, {"/", "/health", *page.PUBLIC_PATHS})

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from engine.core import Engine
-from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
+from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Steps, Stop, Tick
 from engine.steps import Step
 from engine.views import Change
 from exporters.protocol import Exporter
@@ -65,6 +65,9 @@ class Pipeline:
 
     def set_stopped(self, id: str | None, stopped: bool, service: str | None = None) -> None:
         self._apply(Stop(time(), id, stopped, service))
+
+    def dismiss(self, key: str, number: int) -> None:
+        self._apply(Dismiss(time(), key, number))
 
     def change_rules(self, values: Mapping[str, Any]) -> None:
         rules = self.views.rules.changed(values)

@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from time import time
@@ -11,11 +14,16 @@ from msgspec import structs
 
 from engine.core import Engine
 from engine.inputs import Configure
+from engine.steps import Step
 from exporters.atomic import set_aside
 from exporters.live_logs import LiveLogs
 from exporters.reports import write_reports
 from exporters.summary_types import Summary
+from exporters.triage import Triage
 from loopsight.config.settings import Settings, UsageError
+from loopsight.history.database import Database, Unavailable
+from loopsight.history.recorder import Recorder, steps_recorded
+from loopsight.history.triage_rows import load_triage
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.pipeline import Pipeline
 from loopsight.runtime.prices import Pricer
@@ -24,7 +32,7 @@ from loopsight.storage.disk import DiskHealth, LineFile
 from loopsight.storage.intake_journal import MAX_JOURNAL_BYTES, IntakeJournal
 from loopsight.storage.replay import Replay
 from loopsight.storage.restore import restore
-from loopsight.storage.run_folder import RunFolder
+from loopsight.storage.run_folder import RunFolder, make_root
 from loopsight.storage.timeline import Header, Timeline
 from loopsight.storage.versions import FORMAT_VERSION, FormatError
 
@@ -35,6 +43,8 @@ CHECKPOINT_BYTES = 32 << 20
 ALERT_LOG_SHARE = 32
 """alerts.log, and the one before it, may each take this fraction of the disk cap."""
 JOURNAL_SHARE = 8
+TIMELINE_SHARE = 4
+"""The history has the rest."""
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +55,9 @@ class Run:
         self.session_id = token_hex(8)
         self.folder: RunFolder | None = None
         self.journal: IntakeJournal | None = None
+        self.database: Database | None = None
+        self.history_bytes = 0
+        """The room that the database has."""
         self._restored_entries = 0, 0
         self.watched: dict[str, tuple[int, int]] = {}
         self.earlier_coverage: list[dict[str, Any]] = []
@@ -60,11 +73,15 @@ class Run:
             except OSError as error:
                 where = error.filename or settings.output.log_dir
                 raise UsageError(f"cannot write to {where}: {error.strerror}. Choose another --log-dir") from None
-            except FormatError as error:
-                raise UsageError(f"{error}, or start a new run with --fresh") from None
         self.views = self._engine.views
         self.pipeline = Pipeline(self._engine, self._configuration, self._timeline, pricer, faults)
         self.pipeline.last_entry, self.pipeline.processed_entry = self._restored_entries
+        self.recorder = self.database and Recorder(self.database, self._engine, self.session_id, faults)
+        self.pipeline.exporters += [self.recorder] if self.recorder else []
+        self.triage = Triage()
+        with suppress(Unavailable):
+            if self.database:
+                self.triage = self.database.read_here(partial(load_triage, session_id=self.session_id, now=time()))
         self.logs = LiveLogs(self.views, self.session_id, self._note, self._log_alert)
         self._saved_at, self._saved_bytes, self._checkpoint_size = 0.0, 0, 0
         self._synced_bytes = self._saved_errors = 0
@@ -101,11 +118,11 @@ class Run:
             return True
         written = self.recorded - self._saved_bytes
         # It must come before rotation removes the part that the last one points into.
-        enough = min(max(CHECKPOINT_BYTES, 4 * self._checkpoint_size), self._cap // 4)
+        enough = min(max(CHECKPOINT_BYTES, 4 * self._checkpoint_size), self._cap // TIMELINE_SHARE // 2)
         return written > enough or (written > 0 and time() - self._saved_at > CHECKPOINT_SECONDS)
 
     async def checkpoint(self, watched: dict[str, tuple[int, int]], coverage: list[dict[str, Any]]) -> None:
-        if not (self.folder and self._timeline):
+        if not (self.folder and self._timeline and self.recorder):
             return
         self._saved_at, self._saved_bytes, self._saved_errors = time(), self._timeline.written, self.disk.errors
         configuration, position = self.pipeline.configuration, self._timeline.position
@@ -121,11 +138,21 @@ class Run:
             self.pipeline.last_entry,
             self.pipeline.processed_entry,
         )
+        # A restart replays only what comes after the checkpoint, so the history must have all before it.
+        self.recorder.flush(self._saved_at)
         try:
-            self._checkpoint_size = await checkpoint.save(self.folder.path, self._engine, head)
+            self._checkpoint_size = await checkpoint.save(self.folder.path, self._engine, head, self.recorder.written)
             self.disk.worked(checkpoint.NAME)
         except OSError as error:
             self.disk.failed(checkpoint.NAME, error)
+
+    def finish(self, waiting_steps: Sequence[Step]) -> None:
+        """A run that will be carried on gets its waiting steps back then, so they are not yet history."""
+        if self.recorder and self.journal:
+            self.recorder.flush(time(), whole=True)
+        self.pipeline.finish(waiting_steps)
+        if self.recorder and not self.journal:
+            self.recorder.flush(time(), whole=True)
 
     async def write_reports(self, summary: Summary) -> bool:
         if not self.folder or self._settings.output.no_report:
@@ -149,6 +176,8 @@ class Run:
     def close(self) -> None:
         if self.journal:
             self.journal.close()
+        if self.database:
+            self.database.close()
         if self.folder and self._timeline and self._alert_log:
             self._timeline.file.close()
             self._alert_log.close()
@@ -166,8 +195,16 @@ class Run:
 
     def _open(self, faults: Faults, resumable: bool) -> None:
         log_dir = Path(self._settings.output.log_dir).expanduser()
+        try:
+            self.database = database = Database(make_root(log_dir), self.disk)
+        except FormatError as error:
+            raise UsageError(f"{error}. Move that file away, or choose another --log-dir") from None
         folder = RunFolder.take_up(log_dir) if resumable and not self._settings.serving.fresh else None
-        if folder and (restored := restore(folder.path, faults)):
+        try:
+            restored = folder and restore(folder.path, faults, partial(steps_recorded, database))
+        except FormatError as error:
+            raise UsageError(f"{error}, or start a new run with --fresh") from None
+        if folder and restored:
             self._carry_on(restored, folder.path)
         elif folder:
             _log.warning("Nothing in %s can be read, so it is left as it is and a new run begins.", folder.path)
@@ -185,7 +222,8 @@ class Run:
         )
         journal_cap = min(MAX_JOURNAL_BYTES, self._cap // JOURNAL_SHARE) if resumable else 0
         self.journal = IntakeJournal(folder.path, journal_cap, self.disk) if resumable else None
-        timeline_cap = self._cap - journal_cap - 2 * self._cap // ALERT_LOG_SHARE
+        timeline_cap = self._cap // TIMELINE_SHARE
+        self.history_bytes = self._cap - timeline_cap - journal_cap - 2 * self._cap // ALERT_LOG_SHARE
         self._timeline = Timeline(folder.path, header, timeline_cap, self.disk, time())
         self._alert_log = LineFile(folder.path / "alerts.log", self.disk)
         try:

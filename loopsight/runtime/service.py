@@ -119,7 +119,12 @@ class Service:
             trace_url = settings.reporting.trace_url
             run.pipeline.exporters.append(
                 Notifier(
-                    run.views, settings.notify, session_id=run.session_id, trace_url=trace_url, state_file=state_file
+                    run.views,
+                    settings.notify,
+                    run.triage,
+                    session_id=run.session_id,
+                    trace_url=trace_url,
+                    state_file=state_file,
                 )
             )
         if settings.stop_hook.configured:
@@ -139,8 +144,12 @@ class Service:
         with self.faults.isolating("watch"):
             self._intake.poll_transcripts(time())
         self.run.pipeline.tick()
+        if self.run.recorder and self.run.recorder.is_due:
+            self.run.recorder.flush(time())
 
     async def _keep_safe(self) -> None:
+        if self.run.recorder:
+            self.run.recorder.flush(time())
         await self.run.sync()
         if self.run.checkpoint_is_due():
             await self._checkpoint()
@@ -161,7 +170,7 @@ class Service:
         with self.faults.isolating("shutdown"):
             await self._checkpoint()
         with self.faults.isolating("engine"):
-            self.run.pipeline.finish(waiting_steps)
+            self.run.finish(waiting_steps)
         parts: list[Callable[[], Awaitable[None]]] = [self._final_report]
         parts += [partial(exporter.shutdown, EXPORT_DEADLINE) for exporter in self.run.pipeline.exporters]
         for outcome in await asyncio.gather(*(part() for part in parts), return_exceptions=True):

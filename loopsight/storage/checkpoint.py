@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -43,8 +43,8 @@ class DamagedCheckpoint(ValueError):
     pass
 
 
-async def save(folder: Path, engine: Engine, head: Head) -> int:
-    """Returns the size. Intake goes on meanwhile."""
+async def save(folder: Path, engine: Engine, head: Head, after: Callable[[], Awaitable[None]] | None = None) -> int:
+    """Returns the size. Intake goes on meanwhile. It replaces the last one only once `after` has returned."""
     with closing(snapshot.Snapshot(engine)) as state, replacing(folder / NAME) as file:
         frames = chain([msgpack.encode(head)], state)
         while some := list(islice(frames, RECORDS_PER_SLICE)):
@@ -52,6 +52,8 @@ async def save(folder: Path, engine: Engine, head: Head) -> int:
             await asyncio.sleep(0)
         file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())
+        if after:
+            await after()
         return file.tell()
 
 

@@ -112,6 +112,7 @@ class Incident(Record):
     progressed_in: int = -1
     stopped: bool = False
     allowed: bool = False
+    dismissed: float = 0.0
 
 
 class Trip(Record):
@@ -267,6 +268,8 @@ class Subject(Scope, tag_field="kind"):
     incidents: list[Incident] = []
     notices: dict[Key, Alert] = {}
     passed_over: int = 0
+    dimensions: tuple[tuple[str, str], ...] = ()
+    dismissed: bool = False
 
 
 class Group(Subject, tag="group"):
@@ -297,6 +300,7 @@ class Totals(Record):
     tool_calls: dict[str, int] = {}
     routes: dict[RouteKey, Route] = {}
     wasted_usd: dict[str, float] = {}
+    dismissed_usd: dict[str, float] = {}
     meter: Meter = field(default_factory=Meter)
     evicted: dict[str, int] = {}
 

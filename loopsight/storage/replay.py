@@ -2,6 +2,7 @@
 
 from engine.core import Engine
 from engine.inputs import Configuration, Configure, Finish, Input, Steps, Tick
+from engine.trail import Trail
 from loopsight.storage.checkpoint import Head
 from loopsight.storage.timeline import Header
 
@@ -16,6 +17,8 @@ class Replay:
         self.checkpoint_unreadable = False
         self.whole = True
         """False if the start of the timeline was rotated away and no checkpoint stands in for it."""
+        self.trail_from: int | None = None
+        """The engine keeps a trail of the steps after so many."""
         self._instead = instead
         self._ending: Finish | None = None
 
@@ -40,6 +43,8 @@ class Replay:
         self._apply(self._ending or Finish(self.head.now))
 
     def _apply(self, input: Input) -> None:
+        if self.trail_from is not None and self.engine.views.steps >= self.trail_from:
+            self.engine.trail, self.trail_from = Trail(), None
         self.engine.apply(input)
         self.engine.take_changes()
         self.head.now = input.now

@@ -1,5 +1,6 @@
 """Rebuilds a run from its folder: the checkpoint, then the rest of the timeline. It writes nothing."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from engine.core import Engine, OnFault
@@ -9,11 +10,17 @@ from loopsight.storage.replay import Replay
 from loopsight.storage.timeline import DamagedLine, Header
 
 
-def restore(folder: Path, on_fault: OnFault) -> Replay | None:
-    """None if the folder holds no run that can be read. Raises FormatError for a run of a later version."""
+def restore(
+    folder: Path, on_fault: OnFault, steps_recorded: Callable[[str], int | None] = lambda _: None
+) -> Replay | None:
+    """None if the folder holds no run that can be read. Raises FormatError for a run of a later version.
+
+    `steps_recorded` takes the run's session id. The engine has a trail of the steps after that many.
+    """
     replay, unreadable, damaged = None, False, 0
     try:
         replay = Replay(*checkpoint.load(folder / checkpoint.NAME, on_fault))
+        replay.trail_from = steps_recorded(replay.head.session_id)
     except FileNotFoundError:
         pass
     except DamagedCheckpoint:
@@ -25,6 +32,8 @@ def restore(folder: Path, on_fault: OnFault) -> Replay | None:
         if replay is None and isinstance(record, Header):
             replay = Replay(Engine(record.configuration, on_fault), Head())
             replay.whole = record.part == 1
+            # Without its start, the run counts its steps anew.
+            replay.trail_from = steps_recorded(record.session_id) if replay.whole else None
         if replay:
             replay.add(record)
     if replay:

@@ -32,10 +32,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, log_dir: Path, *, resumable: bool) -> "RunFolder":
-        root = log_dir / ROOT
-        make_folder(root)
-        with suppress(FileExistsError), open_file(root / ".gitignore", "xb") as ignore:
-            ignore.write(b"# Run logs and reports do not belong in version control.\n*\n")
+        root = make_root(log_dir)
         while True:
             path = root / f"run-{datetime.now():%Y-%m-%d_%H-%M-%S}-{choice(_ADJECTIVES)}-{choice(_NOUNS)}"
             with suppress(FileExistsError):
@@ -74,6 +71,14 @@ class RunFolder:
 
     def release(self) -> None:
         self._lock.release()
+
+
+def make_root(log_dir: Path) -> Path:
+    root = log_dir / ROOT
+    make_folder(root)
+    with suppress(FileExistsError), open_file(root / ".gitignore", "xb") as ignore:
+        ignore.write(b"# Run logs and reports do not belong in version control.\n*\n")
+    return root
 
 
 def _is_resumable(path: Path) -> bool:

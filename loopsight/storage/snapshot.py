@@ -64,6 +64,7 @@ def restore(engine: Engine, overview: records.Overview, subjects: Iterable[Subje
     ledger.routes.update(_copy(totals.routes, dict[RouteKey, Route]))
     ledger.tool_calls.update(totals.tool_calls)
     ledger.wasted_usd.update(totals.wasted_usd)
+    ledger.dismissed_usd.update(totals.dismissed_usd)
     ledger.evicted.update(totals.evicted)
     ledger.recent.extend(overview.recent)
     engine.groups.state = _copy(overview.fleet, Fleet)

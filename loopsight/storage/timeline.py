@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import DecodeError, Raw, Struct, convert, json
 from msgspec.structs import replace
 
-from engine.inputs import Configuration, Configure, Finish, Input, Steps, Stop, Tick
+from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Steps, Stop, Tick
 from engine.step_checks import clip_and_check
 from engine.steps import MAX_TIME, clip_id
 from loopsight.storage.disk import DiskHealth, LineFile
@@ -26,7 +26,14 @@ Position = tuple[int, int]
 
 _PART = re.compile(r"timeline-(\d+)\.jsonl")
 _START = "session_start"
-_INPUTS: dict[str, type[Input]] = {"steps": Steps, "tick": Tick, "stop": Stop, "settings": Configure, "finish": Finish}
+_INPUTS: dict[str, type[Input]] = {
+    "steps": Steps,
+    "tick": Tick,
+    "stop": Stop,
+    "dismiss": Dismiss,
+    "settings": Configure,
+    "finish": Finish,
+}
 _EVENTS = {kind: name.encode() for name, kind in _INPUTS.items()}
 _encode = json.Encoder().encode
 

@@ -8,6 +8,7 @@ from exporters.notify.notifier import Notifier
 from exporters.notify.settings import NotifySettings
 from exporters.pages.render import render_summary
 from exporters.summary import summarize
+from exporters.triage import Triage
 from loopsight.cli.terminal import print_summary
 from tests.pages.markup import Page
 from tests.reach.rig import listening
@@ -137,7 +138,9 @@ async def notified(case, *acts):
         urls = {"webhook_url": "webhook", "slack_webhook_url": "slack", "discord_webhook_url": "discord"}
         urls = {name: f"{inbox.url}/{path}" for name, path in (urls | {"telegram_api_url": "telegram"}).items()}
         settings = NotifySettings(**urls, telegram_bot_token="1:a", telegram_chat_id="1", notify_cooldown=0)
-        case.notifier = Notifier(case.engine.views, settings, session_id="session", trace_url="", state_file=None)
+        case.notifier = Notifier(
+            case.engine.views, settings, Triage(), session_id="session", trace_url="", state_file=None
+        )
         await case.notifier.start()
         for act in acts:
             act(case)

@@ -11,6 +11,7 @@ from engine.core import Engine
 from engine.inputs import Configuration, Steps, Stop, Tick
 from engine.rules import Rules
 from engine.steps import Delegation, ModelCall, ToolCall
+from exporters.triage import Triage
 from tests.service import PATIENCE
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -66,6 +67,7 @@ class Fleet:
 
     def __init__(self, **rules):
         self.engine = Engine(Configuration(Rules(**rules)))
+        self.triage = Triage()
         self.exporter = None
 
     def laps(self, count, conversation="c1", agents=("writer", "reviewer"), service="docs"):

@@ -9,6 +9,7 @@ import pytest
 from engine.steps import clip
 from exporters.notify.notifier import Notifier, send_test
 from exporters.notify.settings import NotifySettings
+from exporters.triage import Triage
 from tests.reach.rig import TRACE, Fleet
 
 pytestmark = pytest.mark.anyio
@@ -74,7 +75,9 @@ def all_chats(inbox):
 @pytest.mark.parametrize("name", [HOSTILE, "EVIL" + "&" * 300, "EVIL" + "😀" * 300], ids=["markup", "&", "emoji"])
 async def test_names_stay_text_and_within_limits(inbox, name, incidents):
     fleet = Fleet()
-    fleet.exporter = Notifier(fleet.engine.views, all_chats(inbox), session_id="", trace_url=LINK, state_file=None)
+    fleet.exporter = Notifier(
+        fleet.engine.views, all_chats(inbox), Triage(), session_id="", trace_url=LINK, state_file=None
+    )
     await fleet.exporter.start()
     for number in range(incidents):
         conversation = clip(f"{name}{number}")

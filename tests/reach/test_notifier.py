@@ -24,7 +24,9 @@ async def notifying(fleet, inbox, state_file=None, **settings):
     """Shutdown sends whatever is waiting, so after the block the inbox holds all that would ever have been sent."""
     settings = NotifySettings(**{"webhook_url": f"{inbox.url}/hook/s3cret", **settings})
     link = "http://jaeger.test/trace/{trace_id}"
-    fleet.exporter = Notifier(fleet.engine.views, settings, session_id="run-1", trace_url=link, state_file=state_file)
+    fleet.exporter = Notifier(
+        fleet.engine.views, settings, fleet.triage, session_id="run-1", trace_url=link, state_file=state_file
+    )
     await fleet.exporter.start()
     try:
         yield fleet.exporter
@@ -184,7 +186,7 @@ async def test_only_a_storm_is_grouped(inbox, incidents, sizes):
     fleet = Fleet()
     async with notifying(fleet, inbox):
         for number in range(incidents):
-            fleet.laps(5, f"c{number}")
+            fleet.laps(5, f"c{number}", service=f"s{number}")
         await heard(fleet, len(sizes))
     assert [len(body["incidents"]) for body in inbox.bodies] == sizes
 
@@ -194,7 +196,7 @@ async def test_a_steady_trickle_is_grouped_once_the_burst_is_used(inbox, monkeyp
     fleet = Fleet()
     async with notifying(fleet, inbox):
         for number in range(destination.BURST + 3):
-            fleet.laps(5, f"c{number}")
+            fleet.laps(5, f"c{number}", service=f"s{number}")
             await heard(fleet, min(number + 1, destination.BURST))
     assert [len(body["incidents"]) for body in inbox.bodies] == [1] * destination.BURST + [3]
 
@@ -296,7 +298,7 @@ async def test_a_refusal_is_neither_hammered_nor_taken_for_delivery(inbox, monke
 async def test_shutdown_keeps_its_deadline_and_is_safe_at_any_time(inbox):
     fleet = Fleet()
     settings = NotifySettings(webhook_url=inbox.url)
-    await Notifier(fleet.engine.views, settings, session_id="", trace_url="", state_file=None).shutdown(1)
+    await Notifier(fleet.engine.views, settings, fleet.triage, session_id="", trace_url="", state_file=None).shutdown(1)
     inbox.answers.append(web.Response(status=429, headers={"Retry-After": "3000"}))
     async with asyncio.timeout(PATIENCE), notifying(fleet, inbox) as exporter:
         fleet.laps(5)

@@ -13,6 +13,7 @@ from engine.steps import Delegation, ModelCall, RunEnd, ToolCall, UserTurn
 from exporters.summary import summarize
 from loopsight.cli.analyze import analyze
 from loopsight.config import configure
+from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from loopsight.storage.restore import restore
@@ -22,8 +23,12 @@ from tests.service import run, running
 RULES = {"prevent": ["cyclic_delegation", "redundant_work"], "service_budget_usd": 20, "stall_after": 90}
 
 
-def fault(part, error):
-    raise error
+class Raising(Faults):
+    def __call__(self, part, error):
+        raise error
+
+
+fault = Raising()
 
 
 @pytest.fixture
@@ -56,7 +61,9 @@ def move(chance, pipeline, clock):
         "user": [UserTurn(*where, text=digester.prompt(word))],
         "end": [RunEnd(*where)],
     }
-    (kind,) = chance.choices([*steps, "wait", "stop", "resume", "pause", "set"], [9, 5, 3, 25, 20, 2, 1, 2, 1, 4, 1, 1])
+    (kind,) = chance.choices(
+        [*steps, "wait", "stop", "resume", "pause", "set", "dismiss"], [9, 5, 3, 25, 20, 2, 1, 2, 1, 4, 1, 1, 1]
+    )
     clock.now += 0.01
     if kind in steps:
         pipeline.consume(steps[kind])
@@ -66,6 +73,8 @@ def move(chance, pipeline, clock):
             pipeline.tick()
     elif kind == "set":
         pipeline.change_rules({"tool_chain_threshold": chance.randint(3, 9), "tool_chain_enforce": True})
+    elif kind == "dismiss":
+        pipeline.dismiss(id, chance.randint(1, 3))
     elif kind == "pause":
         pipeline.set_stopped(None, chance.random() < 0.3)
     else:

@@ -1,0 +1,48 @@
+"""A run of steps as it is stored: MessagePack, with the timeline's names, under zstd."""
+
+import sqlite3
+import sys
+from collections.abc import Iterator, Sequence
+
+from msgspec import msgpack
+
+from engine.trail import Taken
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_STEPS = 256
+
+_WORDS = (
+    "doubtful neutral stuck new end user text return delegation target call running task breadcrumbs dimensions version"
+    " environment failed problem gist about result_shape result_size arguments_size arguments result content duration"
+    " tool cache_write_tokens cache_read_tokens announced said provider instance estimated context_window usd"
+    " output_tokens input_tokens model span trace agent conversation service time kind"
+)
+_DICTIONARY = zstd.ZstdDict(b"".join(map(msgpack.encode, _WORDS.split())), is_raw=True)
+"""Spares a short chunk its field names. It is part of the format, so it never changes."""
+_decode = msgpack.Decoder(list[Taken]).decode
+
+
+class Packer:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        self._encode = msgpack.Encoder().encode
+        self._compressor = zstd.ZstdCompressor(1, zstd_dict=_DICTIONARY.as_digested_dict)
+
+    def pack(self, steps: Sequence[Taken]) -> bytes:
+        return self._compressor.compress(self._encode(steps), zstd.ZstdCompressor.FLUSH_FRAME)
+
+
+def unpack(packed: bytes) -> list[Taken]:
+    return _decode(zstd.decompress(packed, _DICTIONARY))
+
+
+def latest_first(connection: sqlite3.Connection, id: str, service: str) -> Iterator[Taken]:
+    query = """SELECT packed FROM chunks JOIN conversations ON number = conversation
+        WHERE id = ? AND service = ? ORDER BY first_step DESC"""
+    for (packed,) in connection.execute(query, (id, service)):
+        yield from reversed(unpack(packed))

@@ -1,0 +1,138 @@
+"""Hands what the engine has done to the database, a batch at a time. The timeline has it until then."""
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import Struct
+
+from engine.core import Engine
+from engine.trail import Trail
+from engine.views import Change, IncidentView
+from exporters.protocol import Exporter
+from loopsight.history.chunks import Packer
+from loopsight.history.conversation_rows import store_trail
+from loopsight.history.database import Database, Unavailable
+from loopsight.history.incident_rows import store_incidents
+from loopsight.runtime.faults import Faults
+
+STEPS_PER_BATCH = 4000
+SUBJECTS_PER_BATCH = 200
+MAX_WAITING_STEPS = 100_000
+"""While the database cannot be written."""
+CATCH_UP_SECONDS = 0.08
+
+
+class _Batch(Struct):
+    trail: Trail
+    incidents: list[IncidentView]
+    steps_of_run: int
+    now: float
+
+
+def steps_recorded(database: Database, session_id: str) -> int | None:
+    """None if that cannot be known."""
+    query = "SELECT coalesce(max(steps), 0) FROM runs WHERE session_id = ?"
+    with suppress(Unavailable):
+        return int(database.read_here(lambda connection: connection.execute(query, (session_id,)).fetchone()[0]))
+    return None
+
+
+class Recorder(Exporter):
+    def __init__(self, database: Database, engine: Engine, session_id: str, faults: Faults) -> None:
+        self._database = database
+        self._engine = engine
+        self._session_id = session_id
+        self._faults = faults
+        self.stores: list[Callable[[sqlite3.Connection, Trail], None]] = []
+        """Each stores more of a trail, after its steps and in their transaction."""
+        self._packer = Packer()
+        self._waiting: deque[_Batch] = deque()
+        """Only the database's thread takes from it."""
+        self._lost_steps = 0
+        self._written: Future[None] | None = None
+        self._changed = dict.fromkeys(head.key for head in engine.views.incidents())
+        """The keys of subjects whose incidents are to be stored."""
+        self._open_groups: set[str] = set()
+        """They waste without a step or a change of their own."""
+        engine.trail = engine.trail or Trail()
+
+    @property
+    def is_due(self) -> bool:
+        return self._engine.trail is not None and self._engine.trail.count >= STEPS_PER_BATCH
+
+    def changed(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            self.note(change.key)
+
+    def note(self, key: str) -> None:
+        """The subject's incidents have changed in a way that no change tells."""
+        self._changed[key] = None
+
+    def health(self) -> dict[str, int]:
+        return {"history_steps_lost": self._lost_steps}
+
+    def flush(self, now: float, *, whole: bool = False) -> None:
+        trail, self._engine.trail = self._engine.trail or Trail(), Trail()
+        self._changed |= dict.fromkeys(trail.with_incidents | self._open_groups if trail.count else ())
+        incidents = self._take_incidents(now, None if whole else SUBJECTS_PER_BATCH)
+        if trail.count or incidents:
+            self._waiting.append(_Batch(trail, incidents, self._engine.views.steps, now))
+        if self._waiting:
+            self._written = self._database.run(self._write_waiting)
+
+    async def written(self, timeout: float | None = None) -> None:
+        """Waits for what has been flushed, whether or not it can be written."""
+        if self._written:
+            await asyncio.wait([asyncio.wrap_future(self._written)], timeout=timeout)
+
+    async def catch_up(self, now: float) -> None:
+        """So that a query sees what was accepted before it. Under load it sees what was a moment earlier."""
+        self.flush(now)
+        await self.written(CATCH_UP_SECONDS)
+
+    def _take_incidents(self, now: float, most: int | None) -> list[IncidentView]:
+        views, incidents = self._engine.views, []
+        for key in list(islice(self._changed, most)):
+            del self._changed[key]
+            self._open_groups.discard(key)
+            for head in views.incidents_of(key):
+                if (head.severity or head.was_stopped) and (incident := views.incident(head, now)):
+                    incidents.append(incident)
+                    if incident.conversation.is_group and head.level:
+                        self._open_groups.add(key)
+        return incidents
+
+    def _write_waiting(self) -> None:
+        try:
+            while self._waiting:
+                self._write_first()
+        except Unavailable:
+            excess = sum(batch.trail.count + len(batch.incidents) for batch in list(self._waiting)) - MAX_WAITING_STEPS
+            while excess > 0:
+                batch = self._waiting.popleft()
+                self._lost_steps += batch.trail.count
+                excess -= batch.trail.count + len(batch.incidents)
+
+    def _write_first(self) -> None:
+        try:
+            self._database.write_here(self._store_first)
+        except Unavailable:
+            raise
+        except Exception as error:  # noqa: BLE001 - one batch must not hold up those after it
+            self._faults("history", error)
+            self._lost_steps += self._waiting[0].trail.count
+        self._waiting.popleft()
+
+    def _store_first(self, connection: sqlite3.Connection) -> None:
+        batch = self._waiting[0]
+        store_trail(connection, batch.trail, batch.now, self._packer)
+        for store in self.stores:
+            store(connection, batch.trail)
+        if batch.incidents:
+            store_incidents(connection, batch.incidents, self._session_id, batch.now)
+        connection.execute("REPLACE INTO runs VALUES (?, ?, ?)", (self._session_id, batch.steps_of_run, batch.now))
