@@ -27,6 +27,11 @@ MAX_WAITING_STEPS = 100_000
 CATCH_UP_SECONDS = 0.08
 
 
+class Retention(Struct, frozen=True):
+    days: float
+    bytes: int
+
+
 class _Batch(Struct):
     trail: Trail
     incidents: list[IncidentView]
@@ -43,8 +48,11 @@ def steps_recorded(database: Database, session_id: str) -> int | None:
 
 
 class Recorder(Exporter):
-    def __init__(self, database: Database, engine: Engine, session_id: str, faults: Faults) -> None:
-        self._database = database
+    def __init__(
+        self, database: Database, engine: Engine, session_id: str, retention: Retention, faults: Faults
+    ) -> None:
+        self.database = database
+        self.retention = retention
         self._engine = engine
         self._session_id = session_id
         self._faults = faults
@@ -83,7 +91,7 @@ class Recorder(Exporter):
         if trail.count or incidents:
             self._waiting.append(_Batch(trail, incidents, self._engine.views.steps, now))
         if self._waiting:
-            self._written = self._database.run(self._write_waiting)
+            self._written = self.database.run(self._write_waiting)
 
     async def written(self, timeout: float | None = None) -> None:
         """Waits for what has been flushed, whether or not it can be written."""
@@ -120,7 +128,7 @@ class Recorder(Exporter):
 
     def _write_first(self) -> None:
         try:
-            self._database.write_here(self._store_first)
+            self.database.write_here(self._store_first)
         except Unavailable:
             raise
         except Exception as error:  # noqa: BLE001 - one batch must not hold up those after it

@@ -11,6 +11,7 @@ from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Step
 from engine.steps import Step
 from engine.views import Change
 from exporters.protocol import Exporter
+from loopsight.history.recorder import Recorder
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.storage.timeline import Timeline
@@ -18,11 +19,17 @@ from loopsight.storage.timeline import Timeline
 
 class Pipeline:
     def __init__(
-        self, engine: Engine, configuration: Configuration, timeline: Timeline | None, pricer: Pricer, faults: Faults
+        self,
+        engine: Engine,
+        configuration: Configuration,
+        timeline: Timeline | None,
+        pricer: Pricer,
+        faults: Faults,
+        recorder: Recorder | None = None,
     ) -> None:
         self.views = engine.views
         self.configuration = configuration
-        self.exporters: list[Exporter] = []
+        self.exporters: list[Exporter] = [recorder] if recorder else []
         self.last_entry = 0
         """The latest entry of the intake journal whose steps are in the timeline."""
         self.processed_entry = 0

@@ -22,7 +22,7 @@ from exporters.summary_types import Summary
 from exporters.triage import Triage
 from loopsight.config.settings import Settings, UsageError
 from loopsight.history.database import Database, Unavailable
-from loopsight.history.recorder import Recorder, steps_recorded
+from loopsight.history.recorder import Recorder, Retention, steps_recorded
 from loopsight.history.triage_rows import load_triage
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.pipeline import Pipeline
@@ -56,8 +56,7 @@ class Run:
         self.folder: RunFolder | None = None
         self.journal: IntakeJournal | None = None
         self.database: Database | None = None
-        self.history_bytes = 0
-        """The room that the database has."""
+        self._history_bytes = 0
         self._restored_entries = 0, 0
         self.watched: dict[str, tuple[int, int]] = {}
         self.earlier_coverage: list[dict[str, Any]] = []
@@ -74,10 +73,10 @@ class Run:
                 where = error.filename or settings.output.log_dir
                 raise UsageError(f"cannot write to {where}: {error.strerror}. Choose another --log-dir") from None
         self.views = self._engine.views
-        self.pipeline = Pipeline(self._engine, self._configuration, self._timeline, pricer, faults)
+        retention = Retention(settings.history.keep_days, self._history_bytes)
+        self.recorder = self.database and Recorder(self.database, self._engine, self.session_id, retention, faults)
+        self.pipeline = Pipeline(self._engine, self._configuration, self._timeline, pricer, faults, self.recorder)
         self.pipeline.last_entry, self.pipeline.processed_entry = self._restored_entries
-        self.recorder = self.database and Recorder(self.database, self._engine, self.session_id, faults)
-        self.pipeline.exporters += [self.recorder] if self.recorder else []
         self.triage = Triage()
         with suppress(Unavailable):
             if self.database:
@@ -223,7 +222,7 @@ class Run:
         journal_cap = min(MAX_JOURNAL_BYTES, self._cap // JOURNAL_SHARE) if resumable else 0
         self.journal = IntakeJournal(folder.path, journal_cap, self.disk) if resumable else None
         timeline_cap = self._cap // TIMELINE_SHARE
-        self.history_bytes = self._cap - timeline_cap - journal_cap - 2 * self._cap // ALERT_LOG_SHARE
+        self._history_bytes = self._cap - timeline_cap - journal_cap - 2 * self._cap // ALERT_LOG_SHARE
         self._timeline = Timeline(folder.path, header, timeline_cap, self.disk, time())
         self._alert_log = LineFile(folder.path / "alerts.log", self.disk)
         try:
