@@ -9,7 +9,7 @@ from otel_receiver.coding_agents.program import Program, Reader
 from otel_receiver.coverage import ARGUMENTS, TOKENS
 from otel_receiver.observations.model import AgentRecord, Link
 from otel_receiver.observations.raw_record import RawRecord, digest_of
-from otel_receiver.programs import gemini
+from otel_receiver.programs import gemini, shell
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
@@ -86,7 +86,7 @@ class GeminiReader(Reader):
         tool, given, error = event.name("function_name"), event.parsed("function_args"), event.text("error")
         # A person who turns a call down is watching, and that is no failure.
         failed = event.failed and event.get("decision") != "reject"
-        failed |= gemini.has_failed(object_of(event.get("metadata")).get("exitCode"))
+        failed |= shell.has_failed(object_of(event.get("metadata")).get("exitCode"))
         if given is None:
             self._coverage.lacks(event.service, ARGUMENTS, "set telemetry.logPrompts to true in settings.json")
         step = self._step(event, session, tool, given, error if failed else None, failed, event.duration)

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
@@ -86,8 +87,7 @@ def result_of(output: str) -> Result:
 
 
 def command_result(text: str, exit_code: object, *, running: bool = False) -> Result:
-    # A silent 1 is how grep, test and cmp answer no.
-    return Result(text, bool(exit_code) and (exit_code != 1 or bool(text.strip())), running)
+    return Result(text, has_failed(exit_code, text), running)
 
 
 def tool_of(tool: str, given: object) -> str:

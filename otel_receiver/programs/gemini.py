@@ -2,6 +2,7 @@
 
 import re
 
+from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
@@ -58,11 +59,6 @@ def subagent_of(tool: str, given: object) -> tuple[str, object]:
     return agent or UNNAMED_SUBAGENT, "\n".join(texts) or None
 
 
-def has_failed(exit_code: object, *, is_silent: bool = False) -> bool:
-    """Gemini CLI calls a command a success whatever its exit code. A silent 1 is how grep, test and cmp answer no."""
-    return bool(exit_code) and not (exit_code == 1 and is_silent)
-
-
 def result_of(tool: str, output: str) -> tuple[str, bool]:
     """A tool's own words, without the wrapper and the process id that differs on every call, and whether it failed."""
     if wrapped := _UNTRUSTED.fullmatch(output):
@@ -77,4 +73,4 @@ def result_of(tool: str, output: str) -> tuple[str, bool]:
             exit_code = int(foot[2][:10])
         text = text[:at]
     text = "" if text == "(empty)" else text
-    return text, has_failed(exit_code, is_silent=not text.strip())
+    return text, has_failed(exit_code, text)

@@ -12,7 +12,7 @@ from otel_receiver.receiver import Receiver
 from otel_receiver.sessions.openclaw import OpenClawTranscripts
 from otel_receiver.sessions.openclaw.database import Database
 from otel_receiver.sessions.programs import Transcripts, transcript_readers
-from otel_receiver.sessions.threads import Source
+from otel_receiver.sessions.threads import Document, Source
 
 MAX_OPEN_TRANSCRIPTS = 128
 STEPS_PER_BATCH = 512
@@ -30,7 +30,7 @@ class Merge:
 
     def put_off(self, start: float, entries: Iterator[Entry]) -> None:
         """No entry is asked for until the merge has come to `start`, so the file can stay closed until then."""
-        self._put_off.append((start, len(self._put_off), entries))
+        self._put_off.append((start, len(self._put_off), _in_parts(entries)))
 
     def add_database(self, path: Path) -> None:
         """Raises DecodeError if it cannot be read, and NotSessions, which is one, if it is not OpenClaw's."""
@@ -80,3 +80,13 @@ class Merge:
         self._receiver.add_steps(steps)
         for database in self._databases:
             database.close()
+
+
+def _in_parts(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Lets a document's messages be merged by time with the lines of other files."""
+    for whole in entries:
+        _, entry, reader, source = whole
+        if type(entry) is Document and len(entry) > 1:
+            yield from ((part[0], Document([part]), reader, source) for part in entry)
+        else:
+            yield whole

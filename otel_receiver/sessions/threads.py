@@ -145,11 +145,6 @@ class Threads:
         return [step for thread in self._threads.values() for step in thread.settle()]
 
 
-def in_parts(time: float, entry: object) -> Iterable[tuple[float, object]]:
-    """Lets a document's messages be merged by time with the lines of other files."""
-    return [(part[0], Document([part])) for part in entry] if type(entry) is Document and entry[1:] else [(time, entry)]
-
-
 def name_in_path(name: str) -> str:
     return clip(name.encode(errors="replace").decode())
 

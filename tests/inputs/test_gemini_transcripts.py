@@ -1,14 +1,11 @@
 import random
-from pathlib import PurePath
 
 import pytest
 
 from engine.content import Digester
 from engine.steps import ModelCall, Return, ToolCall, UserTurn
-from otel_receiver.counts import Counts
 from otel_receiver.programs import gemini
 from otel_receiver.sessions.gemini import GeminiTranscripts
-from otel_receiver.sessions.threads import in_parts
 from tests.inputs.builders import T0, analyze, iso, jsonl
 from tests.inputs.restarts import Restartable
 from tests.inputs.sessions import alerts_of, read, with_wrong_values, write
@@ -85,14 +82,10 @@ def test_a_document_counts_once_with_the_lines_that_it_was_resumed_as(tmp_path):
     assert (sink.usage(), len(sink.of(ToolCall)), len(sink.of(UserTurn))) == ((3, 300, 30), 2, 2)
 
 
-def test_a_document_gives_the_same_steps_in_parts():
-    def steps(split):
-        reader = GeminiTranscripts(Counts(), Digester(SECRET))
-        source = reader.source_of(PurePath("session-a.json"))
-        parts = list(split(*reader.parse(jsonl([DOCUMENT]).encode(), source)))
-        return len(parts), [step for part in parts for step in reader.steps(*part, source)]
-
-    assert steps(in_parts) == (3, steps(lambda *whole: [whole])[1])
+def test_a_document_is_merged_with_other_sessions_by_time(tmp_path):
+    other = [header(sessionId="s2"), reply(2.7, id="other")]
+    sink = read(tmp_path, {"session-a.json": DOCUMENT, "session-b.jsonl": other})
+    assert [step.conversation for step in sink.of(ModelCall)] == ["s1", "s2", "s1"]
 
 
 def test_the_watch_takes_a_resumed_document_as_history(tmp_path):

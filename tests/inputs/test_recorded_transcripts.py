@@ -11,7 +11,7 @@ from tests.inputs.sessions import summary_of
 
 TRUTHS = [
     pytest.param(path, id=f"{program}-{path.name.partition('.')[0]}")
-    for program in ("claude", "codex", "gemini")
+    for program in ("claude", "codex", "gemini", "openclaw")
     for path in sorted((DATA / "recordings" / program).glob("*.transcript.truth.json"))
 ]
 LINES_PER_POLL = 7
@@ -36,7 +36,9 @@ def as_written(folder):
 
 
 def written_at(entry):
-    return max(time_of(each.get("timestamp")) for each in [entry, *entry.get("toolCalls", ())])
+    return max(time_of(each.get("timestamp")) for each in [entry, *entry.get("toolCalls", ())]) or time_of(
+        entry.get("ts")
+    )
 
 
 @pytest.mark.parametrize("path", TRUTHS)

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from engine.steps import ModelCall, Step
 from otel_receiver.decode import DecodeError, fields_of
 from otel_receiver.sessions.programs import Transcripts, program_of
 from otel_receiver.sessions.threads import MAX_THREADS, Source, Thread
@@ -29,8 +28,8 @@ class FollowedFile(Followed):
     reader: Transcripts | None = None
     source: Source | None = None
     unknown_lines: int = 0
-    open_calls: dict[Thread, int] = {}
-    """For each thread that waits for results, the offset of the reply that made the calls."""
+    open_calls: dict[Thread, dict[str, int]] = {}
+    """For each call that waits for its result, the offset of the line that made it."""
 
     def read(self, reading: Reading, until: Turn, poll: Poll) -> bool:
         read, more = poll.read, True
@@ -55,9 +54,9 @@ class FollowedFile(Followed):
                         poll.overhead -= len(line)
                         break
                     fresh = end > self.history_until or parsed[0] >= reading.fresh_since
-                    steps = reading.take(self.reader, self.source, parsed, poll, new=new, fresh=fresh)
+                    reading.take(self.reader, self.source, parsed, poll, new=new, fresh=fresh)
                     if self.source.thread:
-                        self._note_open_calls(self.source.thread, steps)
+                        self._note_open_calls(self.source.thread)
                 self.offset = end
                 poll.spend(len(line), new=new)
             self.mark = _mark(reading, stream, self.offset)
@@ -66,7 +65,7 @@ class FollowedFile(Followed):
             reading.positions[self.key] = read.positions[self.key] = self.offset, self.mark
             read.open_calls.pop(self.key, None)
             if self.open_calls:
-                read.open_calls[self.key] = min(self.open_calls.values())
+                read.open_calls[self.key] = min(min(offsets.values()) for offsets in self.open_calls.values())
         return more
 
     def _find_place(self, reading: Reading, stream: BinaryIO, size: int) -> None:
@@ -110,12 +109,10 @@ class FollowedFile(Followed):
                 reading.skip(f"the line at byte {self.offset}", self.path, error)
             return None
 
-    def _note_open_calls(self, thread: Thread, steps: list[Step]) -> None:
-        """A new reply settles the calls before it."""
-        if not thread.calls or any(type(step) is ModelCall and step.calls for step in steps):
-            self.open_calls.pop(thread, None)
+    def _note_open_calls(self, thread: Thread) -> None:
+        noted = self.open_calls.pop(thread, {})
         if thread.calls and len(self.open_calls) < MAX_THREADS:
-            self.open_calls.setdefault(thread, self.offset)
+            self.open_calls[thread] = {id: noted.get(id, self.offset) for id in thread.calls}
 
 
 def program_in(line: bytes) -> type[Transcripts] | None:

@@ -7,7 +7,6 @@ from math import inf
 from msgspec import Struct
 
 from engine.secret import Keyed
-from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
 from otel_receiver.entries import TranscriptsRead
@@ -66,8 +65,8 @@ class Reading:
 
     def take(
         self, reader: Transcripts, source: Source, parsed: tuple[float, object], poll: Poll, *, new: bool, fresh: bool
-    ) -> list[Step]:
-        """An entry that does not count is still read, for what later ones need of it. Gives its steps either way."""
+    ) -> None:
+        """An entry that does not count is still read, for what later ones need of it."""
         time, entry = parsed
         try:
             identity = reader.identity(time, entry, source)
@@ -75,7 +74,7 @@ class Reading:
         except Exception:  # noqa: BLE001 - one entry must not stop the watch
             self.counts.errors += 1
             _log.exception("Could not read an entry of session %r", source.conversation)
-            return []
+            return
         if new and identity not in self.memory.lines:
             if identity is not None:
                 poll.read.lines.append(identity)
@@ -83,7 +82,6 @@ class Reading:
                 self.counts.received += 1
                 self.counts.mapped += 1
                 poll.read.steps += steps
-        return steps
 
     def skip(self, what: str, path: str, cause: Exception) -> None:
         self.counts.received += 1
