@@ -42,3 +42,10 @@ def tool_name(tool: str) -> ToolName:
     if subject in _NOBODY_IN_PARTICULAR:
         subject = ""
     return ToolName(agent_key(subject), True, handoff is not None, subject)
+
+
+@lru_cache(maxsize=1024)
+def is_same_tool(one: str, other: str) -> bool:
+    """A framework may put the server's name before an MCP tool's, and change the marks between its words."""
+    short, long = sorted((_NOT_ALPHANUMERIC.sub("_", name.lower()) for name in (one, other)), key=len)
+    return bool(short) and (short == long or long.endswith(f"_{short}"))

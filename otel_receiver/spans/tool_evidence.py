@@ -8,12 +8,18 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 from engine.content import digest_name
 from otel_receiver.counts import Counts
+from otel_receiver.dialects.mcp import MCP
 from otel_receiver.dialects.model import MODEL, TOOL
 from otel_receiver.dialects.tool_names import agent_key, tool_name
 from otel_receiver.spans.records import SpanRecord
 
 MAX_ANNOUNCED = 256
 _MAX_SCOPES = 16
+
+
+def is_bare_mcp(span: SpanRecord) -> bool:
+    """Such a span says less of its call than the next prompt may."""
+    return span.dialect == MCP.name and span.content is None
 
 
 class ToolEvidence(Struct, gc=False):
@@ -33,7 +39,7 @@ class ToolEvidence(Struct, gc=False):
                     first_calls[span.scope] = span.start
                 for tool in span.announced:
                     self._add_announced(tool)
-            elif span.role == TOOL:
+            elif span.role == TOOL and (span.content or not is_bare_mcp(span)):
                 if span.scope not in self._tool_scopes and len(self._tool_scopes) <= _MAX_SCOPES:
                     self._tool_scopes += (span.scope,)
                 if span.start < self._tools_start:

@@ -98,6 +98,21 @@ def test_a_servers_spans_that_come_seconds_ahead_hide_no_loop():
     assert story.alerts()
 
 
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize("name", ["lookup", "depot_lookup"])
+def test_prompts_give_the_content_that_mcp_spans_lack(live, name):
+    root, driver, prompt = span("job", 0, 99), Driver(live=live), []
+    for at in range(10):
+        driver.send(chat(at, at + 0.4, {"gen_ai.input.messages": json.dumps(prompt)}, parent=root), scope="client")
+        if at < 9:
+            driver.send(*mcp_spans(at + 0.5, root), scope="mcp").wait(3 * live)
+        call = {"type": "tool_call", "id": f"c{at}", "name": name, "arguments": {"id": 7}}
+        prompt = [{"parts": [call]}, {"parts": [{"type": "tool_call_response", "id": f"c{at}", "response": "held"}]}]
+    steps = settled(driver).of(ToolCall)
+    assert len(steps) == 9
+    assert all(step.content for step in steps[1:])
+
+
 def test_what_an_mcp_tool_really_calls_is_kept():
     outer = tool("lookup", 0, 0.5, CONTENT, parent=span("job", 0, 9))
     client, server = mcp_spans(0, outer)

@@ -18,6 +18,7 @@ from engine.bounded_map import BoundedMap
 from otel_receiver.counts import Counts
 from otel_receiver.dialects.mcp import MCP
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER
+from otel_receiver.dialects.tool_names import is_same_tool
 from otel_receiver.spans.records import SpanRecord, Usage
 from otel_receiver.spans.tree import MISSING, Tree
 
@@ -91,6 +92,7 @@ class RecentCalls:
         """By role, the service and scope of the last call, and their list. The next call usually has the same."""
         self._added = 0
         self.any_may_have_partner = False
+        """Until then nothing is looked up, so the lists need not be in order."""
         self.inner_sources: BoundedMap[tuple[str, str, str], int] = BoundedMap(MAX_SOURCES, counts.count_eviction)
         """By service, scope and role, the delays for which spans wait that have been seen to be the inner of two."""
 
@@ -101,7 +103,7 @@ class RecentCalls:
             service, scope, listed = latest[span.role]
             if span.service != service or span.scope != scope or not span.parent:
                 listed = self._list_for(span)
-            if listed and listed[-1].end > call.end:
+            if self.any_may_have_partner:
                 insort(listed, call, key=_end)
             else:
                 listed.append(call)
@@ -139,14 +141,20 @@ class RecentCalls:
         key = _MCP_SERVERS if _is_lone_server(span) else (span.service, span.role)
         sources = self._calls.put(key, self._calls.get(key, {}))
         listed = sources.setdefault(span.scope, []) if len(sources) < COMPARED_SOURCES else sources.get(span.scope, [])
-        self.any_may_have_partner |= len(sources) > 1 or key is _MCP_SERVERS
+        if not self.any_may_have_partner and (len(sources) > 1 or key is _MCP_SERVERS):
+            self.any_may_have_partner = True
+            for calls in self._lists():
+                calls.sort(key=_end)
         if key is not _MCP_SERVERS:
             self._latest[span.role] = span.service, span.scope, listed
         return listed
 
+    def _lists(self) -> list[list[Call]]:
+        return [calls for sources in self._calls.values() for calls in sources.values()]
+
     def _forget_oldest(self) -> None:
         """The longest lists give way, so that a busy service does not push out a quiet one."""
-        lists = [calls for sources in self._calls.values() for calls in sources.values()]
+        lists = self._lists()
         room, left = KEPT_CALLS, len(lists)
         for calls in sorted(lists, key=len):
             del calls[: -max(room // left, 1)]
@@ -169,7 +177,8 @@ class Calls(Struct, gc=False):
         earlier: list[Call] = []
         for span in spans:
             if span.role in _CALLS:
-                call = by_span[span.id] = Call(span, span.end)
+                # The tree's copy has no lists, whose size is the sender's choice.
+                call = by_span[span.id] = Call(known.get(span.id, span), span.end)
                 new.append(call)
             if span.id in unplaced:
                 earlier += unplaced.pop(span.id)
@@ -204,7 +213,7 @@ class Calls(Struct, gc=False):
     def delays_for_outer_span(self, span: SpanRecord) -> int:
         """For how long it is worth waiting for a span further out, which would know more of the call."""
         inner_sources = self._recent.inner_sources
-        if span.dialect != MCP.name and not (inner_sources and (span.service, span.scope, span.role) in inner_sources):
+        if span.dialect != MCP.name and (span.service, span.scope, span.role) not in inner_sources:
             return 0
         call = self.of(span)
         top = call.span
@@ -265,7 +274,7 @@ def _is_partner(call: Call, other: Call) -> bool:
         return _is_same_usage(one.usage, two.usage, is_close) and not other.is_nested
     if _differ(_arguments(one), _arguments(two)) and not (is_close and one.trace == two.trace):
         return False  # Two instrumentations may spell the same arguments differently.
-    return _is_same_tool(one.tool, two.tool)
+    return is_same_tool(one.tool, two.tool)
 
 
 def _is_lone_server(span: SpanRecord) -> bool:
@@ -295,16 +304,9 @@ def _differ(one: object, other: object) -> bool:
 def _is_same_inside(outer: SpanRecord, inner: SpanRecord) -> bool:
     """A tool that calls itself with other arguments makes another call."""
     is_own_source = (outer.service, outer.scope) == (inner.service, inner.scope)
-    return _is_same_tool(outer.tool, inner.tool) and not (
+    return is_same_tool(outer.tool, inner.tool) and not (
         is_own_source and _differ(_arguments(outer), _arguments(inner))
     )
-
-
-@lru_cache(maxsize=1024)
-def _is_same_tool(one: str, other: str) -> bool:
-    """A framework may put the server's name before an MCP tool's, and change the marks between its words."""
-    short, long = sorted((re.sub(r"[\W_]+", "_", name.lower()) for name in (one, other)), key=len)
-    return bool(short) and (short == long or long.endswith(f"_{short}"))
 
 
 def _is_same_usage(one: Usage, other: Usage, is_close: bool) -> bool:

@@ -7,11 +7,14 @@ from otel_receiver.dialects import dialect_named
 from otel_receiver.dialects.model import TOOL
 from otel_receiver.dialects.tool_names import tool_name
 from otel_receiver.spans.infer.context import Context
+from otel_receiver.spans.infer.implied_tools import ImpliedTools
 from otel_receiver.spans.records import SpanRecord
+from otel_receiver.spans.tool_evidence import is_bare_mcp
 
 
 class ToolCalls(Struct, gc=False):
     _context: Context
+    _implied: ImpliedTools
     _handing_off: tuple[str, str] | None = None
     """The agent, and the span around it, that last used a handoff tool which names no target."""
 
@@ -38,6 +41,8 @@ class ToolCalls(Struct, gc=False):
             if any(inner.id in context.tree.turns or (inner.target and inner.target.explicit) for inner in call.inner):
                 return
             span = call.at_its_best()
+        if span.content is None and is_bare_mcp(span) and self._implied.take_over(span):
+            return
         agent = span.agent or context.owners.best_guess(span)
         context.shared.emit(
             ToolCall(

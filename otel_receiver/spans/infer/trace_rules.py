@@ -53,12 +53,12 @@ class TraceRules(Struct, frozen=True, gc=False):
             Instances(tree),
             Calls(tree, shared.recent_calls),
         )
-        open_calls = OpenCalls(context)
+        open_calls, implied_tools = OpenCalls(context), ImpliedTools(context, run.tools)
         return cls(
             context,
             ModelCalls(context, Words(tree)),
-            ToolCalls(context),
-            ImpliedTools(context, run.tools),
+            ToolCalls(context, implied_tools),
+            implied_tools,
             open_calls,
             Delegations(context, open_calls),
             UserTurns(context, run.exchange),

@@ -22,7 +22,7 @@ from otel_receiver.spans.infer.context import Context
 from otel_receiver.spans.infer.estimates import Estimates
 from otel_receiver.spans.infer.words import Words
 from otel_receiver.spans.records import SpanRecord, Usage
-from otel_receiver.spans.tree import KEPT_SPANS, MISSING, OVERLAP_SECONDS
+from otel_receiver.spans.tree import KEPT_SPANS, MAX_DEPTH, MISSING, OVERLAP_SECONDS
 
 _NOTHING: Tally = (0, 0, 0, 0, 0, 0)
 _COMPARED_TOTALS = 8
@@ -124,7 +124,7 @@ class ModelCalls(Struct, gc=False):
         if usage.input_tokens < 0 or usage.output_tokens < 0:
             self._note_uncounted(span, usage)
 
-    def _count(self, span: SpanRecord, usage: Usage, call: Call, *, estimated: bool = False) -> None:
+    def _count(self, span: SpanRecord, usage: Usage, call: Call, estimated: bool = False) -> None:
         """Emit what has not been counted yet."""
         own = whole = _tally_of(usage)
         if call.counted:
@@ -137,7 +137,7 @@ class ModelCalls(Struct, gc=False):
             new = self._beyond_agent_total(span, new)
         if new[0] or new[1] or new[2]:
             said = self._words.take(span) if new[0] else None
-            self._emit(span, usage, new, usage.usd if new[0] else None, said, estimated=estimated)
+            self._emit(span, usage, new, usage.usd if new[0] else None, said, estimated)
 
     def _grow(self, span: SpanRecord, own: Tally) -> Tally:
         """Let the span stand for `own`. Returns the part that no span had counted."""
@@ -204,8 +204,10 @@ class ModelCalls(Struct, gc=False):
 
     def _pass_up(self, span: SpanRecord, growth: Tally) -> Tally:
         """Tell the ancestors that `span` stands for more. Returns the part that none of them had counted."""
-        for ancestor in self._context.tree.ancestors(span):
-            role, id = ancestor.role, ancestor.id
+        spans, depth = self._context.tree.spans, 0
+        while depth < MAX_DEPTH and span.parent in spans:  # As `Tree.ancestors`, which is slow to break out of.
+            span, depth = spans[span.parent], depth + 1
+            role, id = span.role, span.id
             if role == TOOL:
                 break
             before = self._below.get(id, _NOTHING)
@@ -223,9 +225,8 @@ class ModelCalls(Struct, gc=False):
         tally: Tally,
         usd: float | None,
         said: bytes | None,
-        *,
-        summed: bool = False,
         estimated: bool = False,
+        summed: bool = False,
     ) -> None:
         context = self._context
         calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cache_write_1h_tokens = tally

@@ -23,8 +23,9 @@ def usage_of(reading: Reading, plan: Plan, keys: tuple[str, ...], values: Sequen
     given, answered, total = reading.input_tokens, reading.output_tokens, reading.total_tokens
     if reading.cache_write_tokens and not reading.cache_write_1h_tokens:
         recover_cache_lifetime(reading)
-    read, kept_long = reading.cache_read_tokens, reading.cache_write_1h_tokens
-    written = max(reading.cache_write_tokens, kept_long) if kept_long else reading.cache_write_tokens
+    read, written, kept_long = reading.cache_read_tokens, reading.cache_write_tokens, reading.cache_write_1h_tokens
+    if kept_long > written:
+        written = kept_long
     if given < read + written or answered < 0 or (total != given + answered if total else plan.thinking is not None):
         reasoning = 0 if plan.thinking is None else count_of(plain(values[plan.thinking]))
         given, answered = settled(given, answered, total, read + written, reasoning, reading.model)
