@@ -6,7 +6,7 @@ from otel_receiver.dialects.model import TOOL
 from otel_receiver.spans.records import SpanBatch, SpanRecord
 
 _SOME_TOKENS = "token counts for some model calls"
-_EXACT_TOKENS = "exact token counts for some model calls, whose tokens are estimated"
+_EXACT_TOKENS = "token counts for some model calls (estimated instead)"
 _LIMIT_REMEDY = "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000: long prompts push them off the span"
 
 

@@ -113,6 +113,16 @@ def test_prompts_give_the_content_that_mcp_spans_lack(live, name):
     assert all(step.content for step in steps[1:])
 
 
+def test_mcp_spans_count_again_when_prompts_stop_telling():
+    call = {"type": "tool_call", "id": "c", "name": "lookup", "arguments": {}}
+    prompt = [{"parts": [call]}, {"parts": [{"type": "tool_call_response", "id": "c", "response": "held"}]}]
+    root = span("job", 0, 99)
+    driver = (
+        Driver().send(chat(0, 1, {"gen_ai.input.messages": json.dumps(prompt)}, parent=root), scope="client").wait()
+    )
+    assert driver.send(*(mcp_spans(at, root)[0] for at in range(1, 41)), scope="mcp").tools["lookup"] > 30
+
+
 def test_what_an_mcp_tool_really_calls_is_kept():
     outer = tool("lookup", 0, 0.5, CONTENT, parent=span("job", 0, 9))
     client, server = mcp_spans(0, outer)

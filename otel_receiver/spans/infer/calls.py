@@ -217,7 +217,7 @@ class Calls(Struct, gc=False):
             return 0
         call = self.of(span)
         top = call.span
-        if call.is_taken_up or top.trace != span.trace:
+        if call.is_taken_up or call.is_nested or top.trace != span.trace:
             return 0
         if top.dialect == MCP.name and (not top.parent or self._may_lie_in_missing_tool(call)):
             return PATIENT_DELAYS

@@ -21,6 +21,8 @@ from otel_receiver.spans.tool_evidence import is_bare_mcp
 MAX_CALL_IDS = 4096
 _MAX_TOOLS = 16
 _MAX_MCP_TOOLS = 256
+_MAX_UNTOLD = 8
+"""Prompts may stop telling, as when they grow long enough to be cut short."""
 
 
 class ImpliedTools(Struct, gc=False):
@@ -32,6 +34,8 @@ class ImpliedTools(Struct, gc=False):
     """By tool, the last model call whose prompt told of it."""
     _counted_by_mcp: dict[str, int] = {}
     """By tool, the calls that MCP's spans gave before any prompt told of it."""
+    _untold: int = 0
+    """Calls that were left to a prompt since the last one that told of any."""
 
     def add(self, spans: Iterable[SpanRecord]) -> None:
         with_spans = self._with_spans
@@ -49,7 +53,9 @@ class ImpliedTools(Struct, gc=False):
     def take_over(self, span: SpanRecord) -> bool:
         """Whether a prompt will tell of this call. If not, the span counts, and one call of a prompt's does not."""
         has_tool_spans = self._context.tools.has_tool_spans
-        if any(is_same_tool(tool, span.tool) and not has_tool_spans(call) for tool, call in self._told.items()):
+        is_told = any(is_same_tool(tool, span.tool) and not has_tool_spans(call) for tool, call in self._told.items())
+        if is_told and self._untold < _MAX_UNTOLD:
+            self._untold += 1
             return True
         if len(self._counted_by_mcp) < _MAX_MCP_TOOLS or span.tool in self._counted_by_mcp:
             self._counted_by_mcp[span.tool] = self._counted_by_mcp.get(span.tool, 0) + 1
@@ -78,7 +84,7 @@ class ImpliedTools(Struct, gc=False):
             shared.scheduler.wait(waits.FOR_TOOL_SPANS, partial(self._emit, calls), span, span.start)
 
     def _emit(self, calls: list[ImpliedCall], span: SpanRecord) -> None:
-        context = self._context
+        context, self._untold = self._context, 0
         # Where another trace stands for the model call, that one tells of its tools too.
         if context.tools.has_tool_spans(span) or context.calls.of(span).span.trace != span.trace:
             return

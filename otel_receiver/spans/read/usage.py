@@ -34,13 +34,13 @@ def usage_of(reading: Reading, plan: Plan, keys: tuple[str, ...], values: Sequen
         remains = _remains(reading, plan, keys, values)
     server = ""
     if plan.server is not None and type(address := values[plan.server].string_value) is str:
-        server = _server(address[:_MAX_ADDRESS_LENGTH], 0 if plan.port is None else values[plan.port].int_value)
+        server = server_of(address[:_MAX_ADDRESS_LENGTH], 0 if plan.port is None else values[plan.port].int_value)
     usd = None if reading.usd is None else float(reading.usd)
     return Usage(reading.model, given, answered, read, written, usd, reading.provider, server, kept_long, remains)
 
 
 @lru_cache(maxsize=256)
-def _server(address: str, port: int | None) -> str:
+def server_of(address: str, port: int | None) -> str:
     """Some instrumentations give a whole URL, whose path and credentials are not to be kept."""
     if "//" not in address:
         address = f"//[{address}]" if address.count(":") > 1 and "[" not in address else f"//{address}"
@@ -60,25 +60,22 @@ def _was_cut(reading: Reading, values: Sequence[Value]) -> bool:
 
 
 def _remains(reading: Reading, plan: Plan, keys: tuple[str, ...], values: Sequence[Value]) -> Remains:
-    sizes: dict[int, int] = {}
-    in_messages = tools = answer = 0
-    for key, value in zip(map(str, keys), values, strict=False):
-        size = len(value.string_value or "")
-        if message := FLAT_MESSAGE.match(key):
-            index = int(message[1])
-            sizes[index], in_messages = sizes.get(index, 0) + size, in_messages + 1
-        elif key.startswith(FLAT_ANSWER):
-            answer += size
-        elif key.startswith(FLAT_TOOLS):
-            tools += size
-    dropped = min(max(reading.span.dropped_attributes_count or 0, 0), 2**32)
+    sizes = [len(value.string_value or "") for value in values[:]]
+    # A prompt's attributes lie together and in order, so only the keys at either end need to be read.
+    start, first = _next_message(keys, range(len(keys)))
+    end, last = _next_message(keys, range(len(keys) - 1, -1, -1))
+    messages, seen = (abs(last - first) + 1, sum(sizes[start : end + 1])) if start >= 0 else (0, 0)
+    tools = answer = 0
+    for at in (*range(start), *range(end + 1, len(keys))):
+        tools += sizes[at] * str(keys[at]).startswith(FLAT_TOOLS)
+        answer += sizes[at] * str(keys[at]).startswith(FLAT_ANSWER)
     # The first message is usually the instructions, which say nothing of the size of the others.
-    others = [size for index, size in sizes.items() if index]
-    usual = sum(others) // max(len(others), 1)
+    instructions = max(sizes[start : start + 2]) if messages > 1 and first == 0 else 0
+    usual = (seen - instructions) // max(messages - bool(instructions), 1)
+    dropped = min(max(reading.span.dropped_attributes_count or 0, 0), 2**32)
     # Some SDKs drop the oldest attributes, so that the indexes tell how many messages went. Others drop the newest.
-    lost = max(sizes, default=-1) + 1 - len(sizes) or dropped * len(sizes) // max(in_messages, 1)
-    whole = 0 if plan.prompt is None else len(values[plan.prompt].string_value or "")
-    seen = sum(sizes.values())
+    lost = min(first, last) or dropped * messages // (end + 1 - start)
+    whole = 0 if plan.prompt is None else sizes[plan.prompt]
     return Remains(
         seen + lost * usual + tools,
         whole if whole >= seen else 0,
@@ -87,3 +84,11 @@ def _remains(reading: Reading, plan: Plan, keys: tuple[str, ...], values: Sequen
         len(values) + dropped,
         reading.total_tokens if reading.input_tokens == UNKNOWN else 0,
     )
+
+
+def _next_message(keys: tuple[str, ...], places: range) -> tuple[int, int]:
+    """The place of the first key that belongs to a prompt's message, or -1, and that message's index."""
+    for at in places:
+        if message := FLAT_MESSAGE.match(str(keys[at])):
+            return at, int(message[1])
+    return -1, 0
