@@ -7,13 +7,20 @@ from otel_receiver.scalars import count_of
 
 _USAGE = re.compile(r'"usage(?:_metadata)?": ?\{| usage=\w+\(')
 _IN_REPLIES = {
-    "input_tokens": "input_tokens|prompt_tokens|prompt_token_count",
-    "output_tokens": "output_tokens|completion_tokens|candidates_token_count",
-    "total_tokens": "total_tokens|total_token_count",
-    "cache_read_tokens": "cached_tokens|cache_read(?:_input)?_tokens|cache_read|cached_content_token_count",
-    "cache_write_tokens": "cache_creation_input_tokens|cache_creation",
+    "input_tokens": ("input_tokens", "prompt_tokens", "prompt_token_count"),
+    "output_tokens": ("output_tokens", "completion_tokens", "candidates_token_count"),
+    "total_tokens": ("total_tokens", "total_token_count"),
+    "cache_read_tokens": (
+        "cached_tokens",
+        "cache_read",
+        "cache_read_tokens",
+        "cache_read_input_tokens",
+        "cached_content_token_count",
+    ),
+    "cache_write_tokens": ("cache_creation_input_tokens", "cache_creation"),
 }
-_COUNTS = {field: re.compile(rf'\b(?:{keys})(?:": ?|=)(\d{{1,15}})') for field, keys in _IN_REPLIES.items()}
+_FIELDS = {key: field for field, keys in _IN_REPLIES.items() for key in keys}
+_COUNT = re.compile(r'["( ]([a-z_]++)(?:": ?|=)(\d{1,15})')
 _KEPT_AN_HOUR = re.compile(r'"ephemeral_1h_input_tokens": ?(\d{1,15})')
 _USAGE_CHARACTERS = 600
 
@@ -28,10 +35,9 @@ def recover_usage(reading: Reading) -> None:
     )
     if not usage:
         return
-    for field, pattern in _COUNTS.items():
-        found = pattern.search(answer, usage.end(), usage.end() + _USAGE_CHARACTERS)
-        if found and getattr(reading, field) in (UNKNOWN, 0):
-            setattr(reading, field, count_of(found[1]))
+    for key, count in _COUNT.findall(answer, usage.end() - 1, usage.end() + _USAGE_CHARACTERS):
+        if (field := _FIELDS.get(key)) and getattr(reading, field) in (UNKNOWN, 0):
+            setattr(reading, field, count_of(int(count)))
 
 
 def recover_cache_lifetime(reading: Reading) -> None:

@@ -12,6 +12,7 @@ from tests.inputs.builders import claude_lap, claude_user, claw, claw_lap, jsonl
 from tests.pages.markup import Page
 from tests.scenarios import alarmed
 from tests.service import run
+from tests.spans.driver import request, span
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -31,6 +32,15 @@ def test_the_readable_summary_ends_with_what_would_have_been_saved(tmp_path):
     assert "CRITICAL Agents in a loop" in result.stdout
     assert "would have raised 1 incident" in result.stdout.splitlines()[-2]
     assert "Spent after they would have fired" in result.stdout.splitlines()[-1]
+
+
+def test_estimated_tokens_are_marked_with_the_way_to_mend_them():
+    history = {f"llm.input_messages.{n}.message.content": "x" * 40 for n in range(128)}
+    body = json.dumps(request([span("llm", 0, 1, history)]))
+    summary, text = json.loads(run("analyze", "--json", "-", input=body).stdout), run("analyze", "-", input=body).stdout
+    assert summary["estimated_tokens"] == summary["models"][0]["estimated_tokens"] == 1290
+    assert "Estimated: 1,290" in text
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in text
 
 
 def test_input_without_agents_does_not_pass_for_clean():

@@ -95,6 +95,16 @@ def test_unpriced_spend_is_not_shown_as_free():
         assert "Spend over time 76.8k tokens" in page.text
 
 
+def test_estimated_tokens_are_marked():
+    scene = Scene()
+    scene.think("run", "a")
+    assert "≈" not in report(scene).text
+    scene.think("run", "a", tokens_estimated=True)
+    for page in (report(scene), live(scene)):
+        assert "19.2k tokens, 9.6k estimated" in page.text
+        assert "≈ 18k" in page.text
+
+
 def test_a_budget_is_not_called_waste():
     page = report(Scene(budget_usd=0.1).work("run", ["a", "b", "c"]))
     assert "Budget exceeded" in page.text

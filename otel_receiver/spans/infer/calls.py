@@ -6,7 +6,7 @@ however alike they are. The outermost span stands for the call, since it knows t
 
 import re
 from bisect import bisect, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
@@ -115,8 +115,9 @@ class RecentCalls:
         calls = self._calls
         return len(calls.get((span.service, span.role), ())) > 1 or (span.role == TOOL and _MCP_SERVERS in calls)
 
-    def near(self, span: SpanRecord) -> Iterator[Call]:
-        """Those of other instrumentations that ended at about the same time."""
+    def near(self, span: SpanRecord) -> list[Call]:
+        """Those of other instrumentations that ran at the same time."""
+        found: list[Call] = []
         own = span.service, span.role
         keys = [own, _MCP_SERVERS] if span.role == TOOL else [own]
         if _is_lone_server(span):
@@ -124,8 +125,8 @@ class RecentCalls:
         for key in keys:
             for scope, calls in self._calls.get(key, {}).items():
                 if scope != span.scope or key != own:
-                    at = bisect(calls, span.end, key=_end)
-                    yield from calls[max(at - COMPARED_CALLS, 0) : at + COMPARED_CALLS]
+                    _add_overlapping(found, calls, span)
+        return found
 
     def join(self, outer: Call, inner: Call) -> None:
         top, span = outer.outermost(), inner.span
@@ -248,12 +249,24 @@ class Calls(Struct, gc=False):
         span = call.span
         found: list[tuple[bool, float, int, Call]] = []
         for near in self._recent.near(span):
-            if near.span.start <= span.end and span.start <= near.end:
-                other = near.outermost()
-                if other is not call and _is_partner(call, other):
-                    gap = abs(other.end - span.end) + abs(other.span.start - span.start)
-                    found.append((_arguments(other.span) != _arguments(span), gap, len(found), other))
+            other = near.outermost()
+            if other is not call and _is_partner(call, other):
+                gap = abs(other.end - span.end) + abs(other.span.start - span.start)
+                found.append((_arguments(other.span) != _arguments(span), gap, len(found), other))
         return min(found)[-1] if found else None
+
+
+def _add_overlapping(found: list[Call], calls: list[Call], span: SpanRecord) -> None:
+    at = len(calls) if not calls or calls[-1].end <= span.end else bisect(calls, span.end, key=_end)
+    for call in reversed(calls[max(at - COMPARED_CALLS, 0) : at]):
+        if call.end < span.start:
+            break
+        found.append(call)
+    for call in calls[at : at + COMPARED_CALLS]:
+        if call.span.start <= span.end:
+            found.append(call)
+        elif call.end > span.end + CLOSE_SECONDS:
+            break
 
 
 def _is_partner(call: Call, other: Call) -> bool:
