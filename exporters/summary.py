@@ -75,6 +75,7 @@ class _Summarizer:
             usd=_usd(total.usd, total.unpriced_tokens),
             wasted_usd=round(sum(wasted.values()), 6),
             unpriced_models=sorted(model for (model, _), usage in models.items() if usage.unpriced_tokens),
+            estimated_tokens=total.estimated_tokens,
             tool_calls=dict(views.tool_calls),
             alerts=sorted(self._alerts, key=lambda entry: entry.timestamp),
             notices=notices,
@@ -218,6 +219,7 @@ async def _spend(table: dict[tuple[str, str], Usage]) -> list[Spend]:
             u.output_tokens,
             _usd(u.usd, u.unpriced_tokens),
             u.unpriced_tokens,
+            u.estimated_tokens,
         )
         async for (name, service), u in paced(table.items())
     ]

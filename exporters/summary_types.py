@@ -21,6 +21,7 @@ class Spend(Struct, gc=False):
     usd: float | None
     """Null when none of it has a price."""
     unpriced_tokens: int
+    estimated_tokens: int = 0
 
 
 class EdgeRow(Struct, gc=False):
@@ -160,6 +161,8 @@ class Summary(Struct):
     usd: float | None
     wasted_usd: float
     unpriced_models: list[str]
+    estimated_tokens: int
+    """Those of the input and output tokens whose counts the telemetry lost."""
     tool_calls: dict[str, int]
     alerts: list[Entry]
     """In the order in which they first fired."""

@@ -37,6 +37,8 @@ def _lines(summary: Summary, trial: bool) -> Iterator[Line]:
     calls = f"{counted(summary.llm_calls, 'model call')}, {counted(sum(summary.tool_calls.values()), 'tool call')}"
     conversations = counted(summary.conversation_count, "conversation")
     yield [(f"{conversations}, {calls}, {tokens}, {dollars(summary.usd)}", "bold")]
+    if summary.estimated_tokens:
+        yield [(f"Estimated: {summary.estimated_tokens:,} of these tokens, whose counts the telemetry lost.", "yellow")]
     yield from unpriced(summary)
     yield from _table("Delegations", [(f"{e.count:,}", f"{e.source} -> {e.target}") for e in summary.delegations])
     spenders = [(dollars(a.usd), f"{a.name or '(not named)'} in {a.service}") for a in summary.agents]

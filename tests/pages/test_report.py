@@ -101,7 +101,7 @@ def test_estimated_tokens_are_marked():
     assert "≈" not in report(scene).text
     scene.think("run", "a", tokens_estimated=True)
     for page in (report(scene), live(scene)):
-        assert "19.2k tokens, 9.6k estimated" in page.text
+        assert "19.2k tokens, 9,600 estimated" in page.text
         assert "≈ 18k" in page.text
 
 
