@@ -19,6 +19,7 @@ lint: .venv/.installed-lint
 e2e: .venv/.installed-test .venv/.installed-e2e
 	bash .ci/install-pipeline
 	bash .ci/install-clients
+	bash .ci/install-agents
 	command -v chromium || (apt-get update && apt-get install -y --no-install-recommends chromium)
 	$(BIN)/pytest -o addopts=--import-mode=importlib tests/e2e
 
