@@ -54,7 +54,8 @@ class ClaudeReader(Reader):
                 # They follow their call in an event of their own.
                 record = _record(event)
                 said = self._digester.said(words)
-                record.id = digest_of("words", id) if (id := event.id("message.uuid")) else 0
+                if message := event.id("message.uuid"):
+                    record.id = digest_of("words", message)
                 record.steps.append(
                     ModelCall(*event.place(record.session, ""), event.name("model"), calls=0, said=said)
                 )
