@@ -172,6 +172,15 @@ def test_a_gen_ai_event_and_its_span_count_once(requests, pause):
     assert_balanced(sink)
 
 
+def test_a_gen_ai_events_thinking_and_server_are_read_as_a_spans_are():
+    usage = {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 10, "gen_ai.usage.total_tokens": 610}
+    values = {"event.name": "gen_ai.client.inference.operation.details", "server.address": "api.groq.com", **usage}
+    sink = Sink(live=False)
+    sink.send(logs([record(1, values)]))
+    (call,) = sink.of(ModelCall)
+    assert (call.input_tokens, call.output_tokens, call.server) == (100, 510, "api.groq.com")
+
+
 def steps_event(body, uid="1", instance="other"):
     event = record(0, {"log.record.uid": uid}, eventName="loopsight.steps", body={"stringValue": body})
     return logs([event], "loopsight", "loopsight", instance)
