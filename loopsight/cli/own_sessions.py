@@ -65,7 +65,7 @@ def _lines(summary: Summary, read: InputRead) -> Iterator[Line]:
     yield []
     yield _verdict(summary, incidents) if incidents else no_incidents(summary, "No incidents: no session got stuck.")
     if incidents:
-        yield [("See every incident:   ", "dim"), ("loopsight analyze --html report.html", "cyan")]
+        yield [("See the full report:  ", "dim"), ("loopsight analyze --html report.html", "cyan")]
     watch = " ".join(f"--watch {_for_shell(folder)}" for program in found for folder in program.folders)
     yield [("Catch the next live:  ", "dim"), (f"loopsight serve {watch}", "cyan")]
 
