@@ -113,6 +113,7 @@ class Delegation(BaseStep, tag="delegation"):
     stop_through: str = ""
     """The conversation to refuse as well if this is part of a cycle, where its own cannot be reached."""
     instance: str = ""
+    error: str = ""
 
 
 class Return(BaseStep, tag="return"):
@@ -122,6 +123,7 @@ class Return(BaseStep, tag="return"):
     failed: bool = False
     content: Content | None = None
     instance: str = ""
+    error: str = ""
 
 
 class ModelCall(BaseStep, tag="model"):
@@ -169,6 +171,8 @@ class ToolCall(BaseStep, tag="tool"):
     content: Content | None = None
     """The result of a failed call is its error text. An error's type alone is not one."""
     instance: str = ""
+    error: str = ""
+    """Its kind, such as "HTTP 403", "exit code 2" or "TimeoutError". It is only shown, and never judged."""
 
 
 class UserTurn(BaseStep, tag="user"):
