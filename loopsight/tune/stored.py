@@ -1,0 +1,76 @@
+"""The incidents of the history, as a replay needs them."""
+
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct, json
+
+from exporters.entries import Entry
+from loopsight.history.database import Work
+from loopsight.history.triage_rows import Note
+
+T = TypeVar("T")
+
+
+class Readable(Protocol):
+    """The service's database, or the same file opened for reading alone."""
+
+    path: Path
+
+    def read_here(self, work: Work[T]) -> T: ...
+
+
+class StoredIncident(Struct, frozen=True, gc=False):
+    id: str
+    session_id: str
+    conversation_id: str
+    service: str
+    fired: float
+    updated: float
+    severity: int
+    cause: str
+    wasted_tokens: int
+    wasted_usd: float
+    acknowledged: bool
+    dismissed: float
+    """When, or else zero."""
+
+
+class Details(Struct):
+    alerts: list[Entry] = []
+    conversations: tuple[str, ...] = ()
+    """The latest members of a group."""
+
+
+_COLUMNS = ", ".join(StoredIncident.__struct_fields__)
+
+
+def incidents_where(
+    connection: sqlite3.Connection, condition: str, values: Mapping[str, object]
+) -> list[StoredIncident]:
+    """Oldest first."""
+    found = []
+    for *row, acknowledged, dismissed in connection.execute(
+        f"SELECT {_COLUMNS} FROM incidents WHERE {condition} ORDER BY fired", values
+    ):
+        fields: tuple[Any, ...] = (
+            *row,
+            bool(acknowledged),
+            json.decode(dismissed, type=Note).time if dismissed else 0.0,
+        )
+        found.append(StoredIncident(*fields))
+    return found
+
+
+def details_of(connection: sqlite3.Connection, id: str) -> Details:
+    row = connection.execute("SELECT details FROM incidents WHERE id = ?", (id,)).fetchone()
+    return json.decode(row[0], type=Details) if row else Details()
+
+
+def has_lost_steps(connection: sqlite3.Connection, id: str, service: str, before: float) -> bool:
+    """Whether the conversation's first step is gone, or is not one that arrived by then."""
+    query = """SELECT 1 FROM conversations JOIN chunks ON conversation = number
+        WHERE id = ? AND service = ? AND first_step = 1 AND chunks.arrived <= ?"""
+    return connection.execute(query, (id, service, before)).fetchone() is None
