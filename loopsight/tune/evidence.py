@@ -77,7 +77,7 @@ def _of_conversation(
     connection: sqlite3.Connection, number: int, start: float, fired: float, end: float
 ) -> tuple[list[Taken], bool]:
     def step_at(time: float) -> int:
-        """The last of the chunk that had begun by then. By bisection, since a conversation may have a million chunks."""
+        """The last of the chunk that had begun by then. By bisection, since there may be a million chunks."""
         query = """SELECT first_step, arrived FROM chunks WHERE conversation = ? AND first_step <= ?
             ORDER BY first_step DESC LIMIT 1"""
         low, high = 1, connection.execute("SELECT steps FROM conversations WHERE number = ?", (number,)).fetchone()[0]
