@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import msgpack
 
 from engine.trail import Taken
+from loopsight.history import sql
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -39,6 +40,17 @@ class Packer:
 
 def unpack(packed: bytes) -> list[Taken]:
     return _decode(zstd.decompress(packed, _DICTIONARY))
+
+
+def between(connection: sqlite3.Connection, conversation: int, first: int, last: int) -> Iterator[tuple[int, Taken]]:
+    """The steps of the chunks that hold any from `first` to `last`, with their numbers."""
+    query = """SELECT first_step, hex(packed) AS packed FROM chunks WHERE conversation = :of AND first_step BETWEEN
+        (SELECT coalesce(max(first_step), 0) FROM chunks WHERE conversation = :of AND first_step <= :first) AND :last
+        ORDER BY first_step"""
+    for row in sql.select(
+        connection, ("first_step", "packed"), query, {"of": conversation, "first": first, "last": last}
+    ):
+        yield from enumerate(unpack(bytes.fromhex(row["packed"])), row["first_step"])
 
 
 def latest_first(connection: sqlite3.Connection, id: str, service: str) -> Iterator[Taken]:

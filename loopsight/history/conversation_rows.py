@@ -1,78 +1,103 @@
 """Stores a trail: each conversation's totals and steps, and the spend by the hour."""
 
 import sqlite3
-from functools import lru_cache
+from collections import defaultdict
 
-from msgspec import json
+from msgspec import Struct
 
 from engine.spend import Usage
 from engine.steps import Dimensions, ModelCall, ToolCall
 from engine.trail import Taken, Trail
-from loopsight.history import sql
+from loopsight.history import blocks, sql
 from loopsight.history.chunks import MAX_STEPS, Packer
+from loopsight.history.spend_rows import SpendKey, as_json, book_spend, spend_key
 
-HOUR = 3600
-
-SpendKey = tuple[int, str, str, str, Dimensions]
-
-_TOTALS = ("llm_calls", "input_tokens", "output_tokens", "usd", "unpriced_tokens")
-_ADDED = ", ".join(f"{name} = {name} + excluded.{name}" for name in _TOTALS)
+_ADDED = ("steps", "tool_calls", "llm_calls", "input_tokens", "output_tokens", "tokens", "usd", "unpriced_tokens")
+_KNOWN = """SELECT json_group_array(json_array(column1, number, steps, trace))
+    FROM (ROWS) CROSS JOIN conversations ON id = column2 AND service = column3"""
 _CONVERSATIONS = f"""
-    INSERT INTO conversations
-        (id, service, dimensions, trace, began, last_step, arrived, steps, tool_calls, {", ".join(_TOTALS)})
-    ROWS ON CONFLICT (id, service) DO UPDATE SET
+    INSERT INTO conversations (number, id, service, dimensions, trace, began, last_step, arrived, {", ".join(_ADDED)})
+    ROWS ON CONFLICT (number) DO UPDATE SET
         dimensions = coalesce(nullif(excluded.dimensions, '{{}}'), dimensions),
         trace = coalesce(nullif(excluded.trace, ''), trace),
         began = min(began, excluded.began), last_step = max(last_step, excluded.last_step), arrived = excluded.arrived,
-        steps = steps + excluded.steps, tool_calls = tool_calls + excluded.tool_calls, {_ADDED}"""
-_CHUNKS = """
-    INSERT INTO chunks SELECT number, steps - column3 + 1, column4, column5
-    FROM (ROWS) CROSS JOIN conversations ON id = column1 AND service = column2"""
-_SPEND = f"""
-    INSERT INTO spend ROWS ON CONFLICT (hour, service, agent, model, dimensions)
-    DO UPDATE SET arrived = excluded.arrived, {_ADDED}"""
+        {", ".join(f"{name} = {name} + excluded.{name}" for name in _ADDED)}"""
 
 
-def store_trail(connection: sqlite3.Connection, trail: Trail, now: float, packer: Packer) -> None:
-    conversations, chunks = [], []
-    spend: dict[SpendKey, Usage] = {}
-    for (id, service), steps in trail.steps.items():
-        conversations.append((id, service, *_totals(steps, spend)))
+class _Part(Struct, gc=False):
+    """What a trail adds to one conversation."""
+
+    id: str
+    service: str
+    dimensions: Dimensions
+    traces: list[str]
+    row: tuple[object, ...]
+    chunks: list[tuple[int, float, bytes]]
+
+
+class PackedTrail:
+    """It is packed on the event loop: on another thread, each call of zstd would have to wait for Python's lock."""
+
+    def __init__(self, trail: Trail, packer: Packer) -> None:
+        self._spend: dict[SpendKey, Usage] = {}
+        self._parts = [self._part(id, service, steps, packer) for (id, service), steps in trail.steps.items()]
+
+    def store(self, connection: sqlite3.Connection, now: float) -> None:
+        if not self._parts:
+            return
+        names = [(place, part.id, part.service) for place, part in enumerate(self._parts)]
+        known = {place: rest for place, *rest in sql.look_up(connection, _KNOWN, names)}
+        (last,) = connection.execute("SELECT coalesce(max(number), 0) FROM conversations").fetchone()
+        rows, chunks, traces, labels = [], [], [], set()
+        new_ids: defaultdict[int, list[str]] = defaultdict(list)
+        new_traces: defaultdict[int, list[str]] = defaultdict(list)
+        for place, part in enumerate(self._parts):
+            number, steps, latest_trace = known.get(place) or (last := last + 1, 0, "")
+            block = number >> blocks.BITS
+            rows.append((number, *part.row))
+            if not steps:
+                new_ids[block].append(part.id)
+            for at, arrived, packed in part.chunks:
+                chunks.append((number, steps + at + 1, arrived, packed))
+            for trace in part.traces:
+                if trace != latest_trace:
+                    traces.append((number, trace))
+                    new_traces[block].append(trace)
+            labels.add((block, "", part.service))
+            for name, value in part.dimensions:
+                labels.add((block, name, value))
+        sql.insert(connection, _CONVERSATIONS, rows)
+        sql.insert(connection, "INSERT INTO chunks ROWS", chunks)
+        sql.insert(connection, "INSERT OR IGNORE INTO traces ROWS", traces)
+        blocks.extend(connection, labels, new_ids, new_traces)
+        book_spend(connection, self._spend, now)
+
+    def _part(self, id: str, service: str, steps: list[Taken], packer: Packer) -> _Part:
+        usage, tool_calls, trace, traces, spend = Usage(), 0, "", [], self._spend
+        dimensions: Dimensions = ()
+        began, last, arrived = steps[-1].arrived, 0.0, steps[-1].arrived
+        for taken in steps:
+            step = taken.step
+            if (time := step.time) > last:
+                last = time
+            if time < began:
+                began = time
+            if step.trace != trace and step.trace:
+                traces.append(trace := step.trace)
+            if step.dimensions:
+                dimensions = step.dimensions
+            if type(step) is ModelCall:
+                usage.add(step)
+                key = spend_key(step, taken.arrived)
+                (spend.get(key) or spend.setdefault(key, Usage())).add(step)
+            elif type(step) is ToolCall:
+                tool_calls += 1
+        row = (
+            *(id, service, as_json(dimensions), trace, began, last if last < arrived else arrived, arrived),
+            *(len(steps), tool_calls, usage.llm_calls, usage.input_tokens, usage.output_tokens),
+            *(usage.input_tokens + usage.output_tokens, usage.usd, usage.unpriced_tokens),
+        )
+        chunks = []
         for at in range(0, len(steps), MAX_STEPS):
-            chunks.append((id, service, len(steps) - at, steps[at].arrived, packer.pack(steps[at : at + MAX_STEPS])))
-    sql.insert(connection, _CONVERSATIONS, conversations)
-    sql.insert(connection, _CHUNKS, chunks)
-    rows = [(*key[:-1], as_json(key[-1]), now, *_amounts(usage)) for key, usage in spend.items()]
-    sql.insert(connection, _SPEND, rows)
-
-
-def spend_key(taken: Taken, call: ModelCall) -> SpendKey:
-    """A sender's clock that runs ahead cannot book spend in the future."""
-    return int(min(call.time, taken.arrived) // HOUR), call.service, call.agent, call.model, call.dimensions
-
-
-@lru_cache(maxsize=4096)
-def as_json(dimensions: Dimensions) -> str:
-    return json.encode(dict(dimensions), order="sorted").decode()
-
-
-def _totals(steps: list[Taken], spend: dict[SpendKey, Usage]) -> tuple[object, ...]:
-    usage, tool_calls, trace, arrived = Usage(), 0, "", steps[-1].arrived
-    dimensions: Dimensions = ()
-    times = []
-    for taken in steps:
-        step = taken.step
-        times.append(step.time)
-        trace, dimensions = step.trace or trace, step.dimensions or dimensions
-        if type(step) is ModelCall:
-            usage.add(step)
-            key = spend_key(taken, step)
-            (spend.get(key) or spend.setdefault(key, Usage())).add(step)
-        elif type(step) is ToolCall:
-            tool_calls += 1
-    began, last = min(*times, arrived), min(max(times), arrived)
-    return as_json(dimensions), trace, began, last, arrived, len(steps), tool_calls, *_amounts(usage)
-
-
-def _amounts(usage: Usage) -> tuple[int, int, int, float, int]:
-    return usage.llm_calls, usage.input_tokens, usage.output_tokens, usage.usd, usage.unpriced_tokens
+            chunks.append((at, steps[at].arrived, packer.pack(steps[at : at + MAX_STEPS])))
+        return _Part(id, service, dimensions, traces if len(traces) < 3 else list(set(traces)), row, chunks)

@@ -10,13 +10,14 @@ import logging
 import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import local
 from typing import TypeVar
 
 from exporters.atomic import set_aside
 from exporters.private_files import open_file
+from loopsight.history.live_runs import LiveRuns
 from loopsight.history.migrations import SCHEMA_VERSION, migrate, version_of
 from loopsight.storage.disk import DiskHealth
 from loopsight.storage.versions import FormatError
@@ -42,6 +43,7 @@ class Database:
     def __init__(self, folder: Path, health: DiskHealth) -> None:
         """Raises FormatError. Any other trouble shows in `health`, and opening is tried again at each use."""
         self.path = folder / NAME
+        self.live_runs = LiveRuns(folder / f"{NAME}-runs")
         self._health = health
         self._writer = ThreadPoolExecutor(1, "history-writer")
         self._readers = ThreadPoolExecutor(READERS, "history-reader")
@@ -72,6 +74,12 @@ class Database:
         self._health.worked(NAME)
         return result
 
+    def shorten_log(self, most: int) -> None:
+        """Inside a task of `run`. Readers that overlap keep SQLite from starting its log afresh by itself."""
+        with suppress(sqlite3.OperationalError, OSError):
+            if self.path.with_name(f"{NAME}-wal").stat().st_size > most:
+                self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     async def read(self, work: Work[T]) -> T:
         """All that `work` reads is of one moment."""
         return await asyncio.wrap_future(self._readers.submit(self.read_here, work))
@@ -84,6 +92,7 @@ class Database:
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown()
+        self.live_runs.leave()
         while self._connections:
             self._connections.pop().close()
 
@@ -122,15 +131,18 @@ class Database:
 def _connect(path: Path) -> sqlite3.Connection:
     if not path.exists():  # Closing a file would drop the locks that this process has on it.
         open_file(path, "ab").close()  # SQLite gives its log the mode of this file.
-    connection = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256
+    )
     try:
         if version_of(connection) < SCHEMA_VERSION:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA auto_vacuum = FULL")
             connection.execute("PRAGMA journal_mode = WAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 migrate(connection)
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
     except BaseException:
         connection.close()

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from msgspec import Struct, json
+from msgspec import json
 
 from engine.steps import Dimensions, ModelCall
 from engine.trail import Taken
@@ -15,51 +15,58 @@ from exporters.entries import entry_of
 from exporters.incident_ids import lasting_id
 from loopsight.history import sql
 from loopsight.history.chunks import latest_first
-from loopsight.history.conversation_rows import HOUR, SpendKey, as_json, spend_key
+from loopsight.history.spend_rows import HOUR, SpendKey, Waste, as_json, book_waste, spend_key
 
 MAX_ALERTS = 10
 MAX_STEPS_SEARCHED = 2000
 
-_COLUMNS = (
-    "updated severity active stopped failure_class cause cause_title wasted_tokens wasted_usd details"
-    " id session_id subject number conversation_id service fired dimensions"
-).split()
-_CHANGING = _COLUMNS[: _COLUMNS.index("id")]
-_INCIDENTS = f"""INSERT INTO incidents ({", ".join(_COLUMNS)}) ROWS
-    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
-_WASTE = """INSERT INTO waste ROWS ON CONFLICT (incident, hour, service, agent, model, dimensions)
-    DO UPDATE SET tokens = tokens + excluded.tokens, usd = usd + excluded.usd"""
+_CHANGING = "updated severity active stopped failure_class cause cause_title wasted_tokens wasted_usd unpriced details"
+_FIXED = "conversation_id service id session_id subject number fired dimensions"
+_INCIDENTS = f"""
+    INSERT INTO incidents (conversation, {", ".join(f"{_FIXED} {_CHANGING}".split())})
+    SELECT (SELECT number FROM conversations WHERE id = column1 AND service = column2), * FROM (ROWS) WHERE true
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING.split())}"""
+_STORED = """SELECT json_group_array(json_array(id, wasted_tokens, wasted_usd, dismissed IS NOT NULL))
+    FROM incidents WHERE id IN (ROWS)"""
+_CLOSE = """UPDATE incidents SET active = 0, stopped = 0 FROM (ROWS)
+    WHERE session_id = column1 AND subject = column2 AND (active OR stopped)"""
 
 
-class _Stored(Struct):
-    wasted_tokens: int = 0
-    wasted_usd: float = 0.0
+def open_subjects(connection: sqlite3.Connection, session_id: str) -> list[str]:
+    query = "SELECT subject FROM incidents WHERE session_id = :run AND (active OR stopped)"
+    return sql.column(connection, query, {"run": session_id})
 
 
-def store_incidents(connection: sqlite3.Connection, incidents: list[IncidentView], session_id: str, now: float) -> None:
-    """After the steps that led to them."""
+def store_incidents(
+    connection: sqlite3.Connection, subjects: list[str], incidents: list[IncidentView], session_id: str, now: float
+) -> None:
+    """After the steps that led to them. Any other incident of these subjects is one that the engine has let go."""
+    sql.insert(connection, _CLOSE, [(session_id, subject) for subject in subjects])
     by_id = {lasting_id(session_id, incident.head): incident for incident in incidents}
-    query = "SELECT * FROM incidents WHERE id IN (SELECT value FROM json_each(:ids))"
-    found = sql.select(
-        connection, ("id", *_Stored.__struct_fields__), query, {"ids": json.encode(list(by_id)).decode()}
-    )
-    stored = {row.pop("id"): _Stored(**row) for row in found}
+    stored = {id: rest for id, *rest in sql.look_up(connection, _STORED, [(id,) for id in by_id])}
     rows: list[tuple[object, ...]] = []
-    waste: list[tuple[object, ...]] = []
+    waste: list[Waste] = []
     for id, incident in by_id.items():
-        before, head, conversation = stored.get(id, _Stored()), incident.head, incident.conversation
-        tokens, usd = (incident.wasted_tokens, incident.wasted_usd) if incident.stuck else (0, 0.0)
-        if tokens > before.wasted_tokens:
-            shares = _shares(connection, incident, tokens - before.wasted_tokens, usd - before.wasted_usd, now)
-            waste += [(id, *key[:-1], as_json(key[-1]), *amounts) for key, amounts in shares.items()]
-        tokens, usd = max((tokens, usd), (before.wasted_tokens, before.wasted_usd))
+        head, conversation = incident.head, incident.conversation
+        tokens, usd, dismissed = stored.get(id, (0, 0.0, False))
+        more = (0, 0.0)
+        if incident.stuck and not dismissed and incident.wasted_tokens > tokens:
+            more = incident.wasted_tokens - tokens, max(incident.wasted_usd - usd, 0.0)
+        if more[0] or id not in stored:
+            for place, (key, share) in enumerate(_shares(connection, incident, *more, now).items()):
+                waste.append(Waste(id, key, share[1], share[0], not place and id not in stored))
         kind = incident.alerts[0].alert.finding.trigger.failure_class if incident.alerts else "manual_stop"
         cause = shared_cause(incident) or SharedCause("", "")
-        changing = now, head.severity, bool(head.level), bool(head.trip), kind, cause.id, cause.title, tokens, usd
-        where = conversation.id, conversation.service, incident.fired, as_json(conversation.dimensions)
-        rows.append((*changing, _details(incident, session_id), id, session_id, head.key, head.number, *where))
+        rows.append(
+            (
+                *(conversation.id, conversation.service, id, session_id, head.key, head.number, incident.fired),
+                *(as_json(conversation.dimensions), now, head.severity, bool(head.level), bool(head.trip), kind),
+                *(cause.id, cause.title, tokens + more[0], usd + more[1], conversation.unpriced),
+                _details(incident, session_id),
+            )
+        )
     sql.insert(connection, _INCIDENTS, rows)
-    sql.insert(connection, _WASTE, waste)
+    book_waste(connection, waste, now)
 
 
 def _details(incident: IncidentView, session_id: str) -> str:
@@ -68,7 +75,6 @@ def _details(incident: IncidentView, session_id: str) -> str:
         "alerts": [entry_of(state, session_id) for state in islice(causes, MAX_ALERTS)],
         "outcome": incident.outcome,
         "stuck": incident.stuck,
-        "unpriced": incident.conversation.unpriced,
         "trace_id": incident.conversation.trace or None,
         "last_progress": incident.last_progress or None,
         "tokens_after_alert": incident.tokens_after_alert,
@@ -87,7 +93,7 @@ def _shares(
     key: SpendKey = int(now // HOUR), incident.conversation.service, "", "", dimensions
     for taken in islice(_latest_steps(connection, incident), MAX_STEPS_SEARCHED):
         if type(call := taken.step) is ModelCall:
-            key, own = spend_key(taken, call), call.input_tokens + call.output_tokens
+            key, own = spend_key(call, taken.arrived), call.input_tokens + call.output_tokens
             if own >= tokens:
                 break
             own_usd = min(call.usd or 0.0, usd)

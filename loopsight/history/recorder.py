@@ -2,10 +2,11 @@
 
 import asyncio
 import sqlite3
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from msgspec import Struct
@@ -15,28 +16,32 @@ from engine.trail import Trail
 from engine.views import Change, IncidentView
 from exporters.protocol import Exporter
 from loopsight.history.chunks import Packer
-from loopsight.history.conversation_rows import store_trail
+from loopsight.history.conversation_rows import PackedTrail
 from loopsight.history.database import Database, Unavailable
-from loopsight.history.incident_rows import store_incidents
+from loopsight.history.incident_rows import open_subjects, store_incidents
+from loopsight.history.retention import Pruner, Retention
 from loopsight.runtime.faults import Faults
+
+__all__ = ["Recorder", "Retention", "steps_recorded"]
 
 STEPS_PER_BATCH = 4000
 SUBJECTS_PER_BATCH = 200
 MAX_WAITING_STEPS = 100_000
-"""While the database cannot be written."""
+"""While the database cannot be written, or not fast enough."""
 CATCH_UP_SECONDS = 0.08
-
-
-class Retention(Struct, frozen=True):
-    days: float
-    bytes: int
 
 
 class _Batch(Struct):
     trail: Trail
+    packed: PackedTrail
+    subjects: list[str]
     incidents: list[IncidentView]
     steps_of_run: int
     now: float
+
+    @property
+    def size(self) -> int:
+        return self.trail.count + len(self.subjects)
 
 
 def steps_recorded(database: Database, session_id: str) -> int | None:
@@ -67,7 +72,14 @@ class Recorder(Exporter):
         """The keys of subjects whose incidents are to be stored."""
         self._open_groups: set[str] = set()
         """They waste without a step or a change of their own."""
+        self._pruner = Pruner()
         engine.trail = engine.trail or Trail()
+        database.live_runs.join(session_id)
+        if recorded := steps_recorded(database, session_id):
+            # A checkpoint can have passed steps that were still waiting when the process ended.
+            self._lost_steps = max(engine.views.steps - engine.trail.count - recorded, 0)
+            with suppress(Unavailable):
+                self._changed |= dict.fromkeys(database.read_here(partial(open_subjects, session_id=session_id)))
 
     @property
     def is_due(self) -> bool:
@@ -82,16 +94,17 @@ class Recorder(Exporter):
         self._changed[key] = None
 
     def health(self) -> dict[str, int]:
-        return {"history_steps_lost": self._lost_steps}
+        return {"history_steps_lost": self._lost_steps} | self._pruner.health()
 
     def flush(self, now: float, *, whole: bool = False) -> None:
         trail, self._engine.trail = self._engine.trail or Trail(), Trail()
         self._changed |= dict.fromkeys(trail.with_incidents | self._open_groups if trail.count else ())
-        incidents = self._take_incidents(now, None if whole else SUBJECTS_PER_BATCH)
-        if trail.count or incidents:
-            self._waiting.append(_Batch(trail, incidents, self._engine.views.steps, now))
-        if self._waiting:
-            self._written = self.database.run(self._write_waiting)
+        subjects = list(islice(self._changed, None if whole else SUBJECTS_PER_BATCH))
+        if trail.count or subjects:
+            packed, incidents = PackedTrail(trail, self._packer), self._take_incidents(subjects, now)
+            self._waiting.append(_Batch(trail, packed, subjects, incidents, self._engine.views.steps, now))
+        if self._waiting or self._pruner.is_due(now):
+            self._written = self.database.run(partial(self._write_waiting, now))
 
     async def written(self, timeout: float | None = None) -> None:
         """Waits for what has been flushed, whether or not it can be written."""
@@ -103,9 +116,9 @@ class Recorder(Exporter):
         self.flush(now)
         await self.written(CATCH_UP_SECONDS)
 
-    def _take_incidents(self, now: float, most: int | None) -> list[IncidentView]:
+    def _take_incidents(self, subjects: list[str], now: float) -> list[IncidentView]:
         views, incidents = self._engine.views, []
-        for key in list(islice(self._changed, most)):
+        for key in subjects:
             del self._changed[key]
             self._open_groups.discard(key)
             for head in views.incidents_of(key):
@@ -115,32 +128,40 @@ class Recorder(Exporter):
                         self._open_groups.add(key)
         return incidents
 
-    def _write_waiting(self) -> None:
-        try:
+    def _write_waiting(self, now: float) -> None:
+        with suppress(Unavailable):
             while self._waiting:
-                self._write_first()
-        except Unavailable:
-            excess = sum(batch.trail.count + len(batch.incidents) for batch in list(self._waiting)) - MAX_WAITING_STEPS
-            while excess > 0:
-                batch = self._waiting.popleft()
-                self._lost_steps += batch.trail.count
-                excess -= batch.trail.count + len(batch.incidents)
+                try:
+                    self._write_first()
+                finally:
+                    self._shed()
+            with self._faults.isolating("history"), suppress(Unavailable):
+                self._pruner.work(self.database, self.retention, now)
+
+    def _shed(self) -> None:
+        excess = sum(batch.size for batch in list(self._waiting)) - MAX_WAITING_STEPS
+        while excess > 0:
+            batch = self._waiting.popleft()
+            self._lost_steps += batch.trail.count
+            excess -= batch.size
 
     def _write_first(self) -> None:
         try:
-            self.database.write_here(self._store_first)
+            self._pruner.removed.update(self.database.write_here(self._store_first))
         except Unavailable:
             raise
         except Exception as error:  # noqa: BLE001 - one batch must not hold up those after it
             self._faults("history", error)
             self._lost_steps += self._waiting[0].trail.count
         self._waiting.popleft()
+        self.database.shorten_log(self.retention.idle_log_bytes)
 
-    def _store_first(self, connection: sqlite3.Connection) -> None:
+    def _store_first(self, connection: sqlite3.Connection) -> Counter[str]:
         batch = self._waiting[0]
-        store_trail(connection, batch.trail, batch.now, self._packer)
+        batch.packed.store(connection, batch.now)
         for store in self.stores:
             store(connection, batch.trail)
-        if batch.incidents:
-            store_incidents(connection, batch.incidents, self._session_id, batch.now)
+        if batch.subjects:
+            store_incidents(connection, batch.subjects, batch.incidents, self._session_id, batch.now)
         connection.execute("REPLACE INTO runs VALUES (?, ?, ?)", (self._session_id, batch.steps_of_run, batch.now))
+        return self._pruner.make_room(connection, self.retention)

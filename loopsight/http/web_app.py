@@ -12,6 +12,7 @@ from compat_http.velocity_routes import velocity_routes
 from compat_http.wire import refusal, reply
 from loopsight.http.access import Gate
 from loopsight.http.breaker_api import breaker_routes
+from loopsight.http.history_api import history_routes
 from loopsight.http.live_page import LivePage
 from loopsight.http.silence_api import silence_routes
 from loopsight.http.slow_headers import HEARD
@@ -45,6 +46,7 @@ def make_app(service: Service, forward: Forward | None) -> web.Application:
         *own.routes(),
         *velocity_routes(pipeline),
         *breaker_routes(pipeline),
+        *history_routes(service.run, tuple(service.settings.history.attributes)),
         *triage_routes(service.run),
         *silence_routes(service.run, tuple(service.settings.history.attributes)),
         *page.routes(),

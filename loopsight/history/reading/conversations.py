@@ -1,0 +1,117 @@
+"""Finds conversations, reading only the blocks that can still add to the page."""
+
+import re
+import sqlite3
+from math import inf
+
+from msgspec import json
+
+from engine.findings import SEVERITY_NAMES
+from loopsight.history import blocks, sql
+from loopsight.history.reading.query import Page, Position, Query, Where, dollars
+from loopsight.history.sql import Row
+
+SORTS = blocks.FIGURES
+FIRST_BLOCKS = 12
+GROWTH = 4
+
+_TRACE_ID = re.compile("[0-9a-fA-F]{32}")
+_PLAIN = (
+    *("id", "service", "began", "last_step", "llm_calls", "tool_calls", "input_tokens", "output_tokens", "tokens"),
+    *("usd", "unpriced_tokens", "wasted_usd", "dimensions"),
+)
+_OWN_INCIDENTS = "FROM incidents WHERE conversation_id = conversations.id AND service = conversations.service"
+_DERIVED = {
+    "trace_id": "nullif(trace, '')",
+    "step_count": "steps",
+    "steps_removed": "coalesce((SELECT min(first_step) - 1 FROM chunks WHERE conversation = number), steps)",
+    "incident_count": "incidents",
+    "severity": f"iif(incidents, (SELECT max(severity) {_OWN_INCIDENTS} AND dismissed IS NULL), 0)",
+    "wasted_tokens": f"iif(incidents, (SELECT sum(wasted_tokens) {_OWN_INCIDENTS} AND dismissed IS NULL), 0)",
+}
+
+
+def find(connection: sqlite3.Connection, query: Query) -> Page:
+    where = Where(query)
+    where.equal(query.equal)
+    if query.since > -inf or query.until < inf:
+        where.add("last_step >= :since AND began < :until", since=query.since, until=query.until)
+    where.dimensions(query.dimensions)
+    where.search("id", "number")
+    numbers = _best(connection, query, where)
+    last = None
+    if len(numbers) > query.limit:
+        del numbers[query.limit :]
+        rank = connection.execute(f"SELECT {query.sort} FROM conversations WHERE number = ?", numbers[-1:]).fetchone()
+        last = Position(rank[0], numbers[-1])
+    return Page(rows_of(connection, numbers), last)
+
+
+def named(connection: sqlite3.Connection, id: str, service: str | None) -> list[int]:
+    """The conversations with this id, or else with this trace. The latest comes first."""
+    query = """SELECT number FROM conversations WHERE id = :id AND service = coalesce(:service, service)
+        ORDER BY last_step DESC LIMIT 100"""
+    numbers = sql.column(connection, query, {"id": id, "service": service})
+    if numbers or not _TRACE_ID.fullmatch(id):
+        return numbers
+    query = f"""SELECT number FROM
+        (SELECT DISTINCT block FROM block_ids WHERE of_traces AND instr(ids, CAST(:id AS BLOB)))
+        CROSS JOIN {blocks.MEMBERS} CROSS JOIN traces ON conversation = number AND traces.trace = :id
+        WHERE service = coalesce(:service, service) ORDER BY last_step DESC LIMIT 100"""
+    return sql.column(connection, query, {"id": id.lower(), "service": service})
+
+
+def rows_of(connection: sqlite3.Connection, numbers: list[int]) -> list[Row]:
+    derived = ", ".join(f"{expression} AS {name}" for name, expression in _DERIVED.items())
+    query = f"""SELECT conversations.*, {derived} FROM (SELECT key AS place, value FROM json_each(:numbers))
+        CROSS JOIN conversations ON number = value ORDER BY place"""
+    rows = sql.select(connection, (*_PLAIN, *_DERIVED), query, {"numbers": sql.array(numbers)})
+    for row in rows:
+        row["dimensions"] = json.decode(row["dimensions"])
+        row["severity"] = SEVERITY_NAMES[row["severity"]] if row["severity"] else None
+        row["wasted_tokens"] = row["wasted_tokens"] or 0
+        row["usd"] = dollars(row["usd"], row["unpriced_tokens"])
+        row["wasted_usd"] = dollars(row["wasted_usd"], row["wasted_tokens"] and row["unpriced_tokens"])
+    return rows
+
+
+def _best(connection: sqlite3.Connection, query: Query, where: Where) -> list[int]:
+    """One more than a page. The likeliest blocks are read first, and what they give rules out most of the others."""
+    sort, after = query.sort, query.after or Position(inf, 0)
+    values = where.values | {"rank": after.rank, "tie": after.tie, "since": query.since, "until": query.until}
+    in_range = f"""SELECT block FROM blocks WHERE most_last_step >= :since AND least_began < :until
+        AND (least_{sort}, block << {blocks.BITS}) < (:rank, :tie) ORDER BY most_{sort} DESC, block DESC"""
+    candidates = sql.column(connection, in_range, values)
+    in_block = _in_block(query, where)
+    among = f"""
+        SELECT {sort} AS rank, number FROM conversations WHERE number IN (SELECT value FROM json_each(:best))
+        UNION ALL SELECT {sort}, number FROM (
+            SELECT block FROM json_each(:blocks) CROSS JOIN blocks ON block = json_each.value
+            WHERE (most_{sort}, (block + 1) << {blocks.BITS}) > (:floor, :floor_tie) AND {in_block} LIMIT -1
+        ) CROSS JOIN {blocks.MEMBERS}
+        WHERE {sort} >= :floor AND {sort} <= :rank AND ({sort} > :floor OR number > :floor_tie)
+            AND ({sort} < :rank OR number < :tie) AND {where}"""
+    best = f"""SELECT json_group_array(number), min(rank)
+        FROM (SELECT * FROM ({among}) ORDER BY rank DESC, number DESC LIMIT {query.limit + 1})"""
+    values |= in_block.values | {"best": "[]", "floor": -inf, "floor_tie": 0}
+    numbers, count = [], FIRST_BLOCKS
+    while candidates:
+        values["blocks"] = sql.array(sorted(candidates[:count], reverse=True))
+        values["best"], least = connection.execute(best, values).fetchone()
+        if len(numbers := json.decode(str(values["best"]), type=list[int])) > query.limit:
+            values |= {"floor": least, "floor_tie": numbers[-1]}
+        candidates, count = candidates[count:], count * GROWTH
+    return numbers
+
+
+def _in_block(query: Query, of_rows: Where) -> Where:
+    where = Where(query)
+    service = {"": query.equal["service"]} if query.equal else {}
+    for place, (name, value) in enumerate((service | query.dimensions).items()):
+        label = f"(own.block, name, own.value) = (blocks.block, :name{place}, :value{place})"
+        where.add(f"EXISTS (SELECT 1 FROM block_labels AS own WHERE {label})")
+        where.values |= {f"name{place}": name, f"value{place}": value}
+    if query.q:
+        pieces = f"own.block = blocks.block AND of_traces <= {int(of_rows.may_be_trace)}"
+        where.add(f"EXISTS (SELECT 1 FROM block_ids AS own WHERE {pieces} AND instr(ids, CAST(:q AS BLOB)))")
+    return where
