@@ -5,7 +5,7 @@ of those dimensions, which keeps most questions to few rows, and once more under
 """
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ def book_waste(connection: sqlite3.Connection, waste: list[Waste], now: float) -
     sql.insert(connection, _WASTE, [(*place, each.incident, *each[2:]) for place, each in placed])
 
 
-def _book(connection: sqlite3.Connection, rows: list[tuple[object, ...]], now: float) -> None:
+def _book(connection: sqlite3.Connection, rows: Sequence[tuple[object, ...]], now: float) -> None:
     spenders = list({row[2:6]: None for row in rows})
     sql.insert(connection, "INSERT OR IGNORE INTO spenders (service, agent, model, dimensions) ROWS", spenders)
     sql.insert(connection, _SPEND, rows)

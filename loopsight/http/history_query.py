@@ -24,7 +24,7 @@ def invalid(detail: str) -> web.HTTPException:
 
 
 def cursor_of(order: str, position: Position | None) -> str | None:
-    return position and urlsafe_b64encode(json.encode((order, position))).decode().rstrip("=")
+    return urlsafe_b64encode(json.encode((order, position))).decode().rstrip("=") if position else None
 
 
 class Parameters:
