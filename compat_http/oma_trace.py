@@ -11,9 +11,21 @@ from msgspec.structs import astuple
 
 from compat_http.wire import id_from, name_from
 from engine.bounded_map import BoundedMap
+from engine.carried_dimensions import CarriedDimensions
 from engine.content import Digester
+from engine.dimension_keys import DimensionKeys
 from engine.seen_ids import SeenIds
-from engine.steps import DEFAULT_CONVERSATION, MAX_AMOUNT, MAX_TIME, Content, Delegation, ModelCall, Step, ToolCall
+from engine.steps import (
+    DEFAULT_CONVERSATION,
+    MAX_AMOUNT,
+    MAX_TIME,
+    Content,
+    Delegation,
+    Dimensions,
+    ModelCall,
+    Step,
+    ToolCall,
+)
 
 SERVICE = "oma_sidecar"
 MAX_REMEMBERED_EVENTS = 50_000
@@ -70,6 +82,8 @@ class TraceEventRead(Struct, tag=True, array_like=True, gc=False):
     tool: str
     failed: bool
     content: Content | None
+    error: str = ""
+    dimensions: Dimensions = ()
 
     @property
     def duration(self) -> float:
@@ -104,7 +118,10 @@ class _Task(Struct, gc=False):
 class TraceMapper:
     """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
 
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes, dimensions: DimensionKeys | None = None) -> None:
+        self.dimensions = dimensions or DimensionKeys()
+        self.carried = CarriedDimensions(self.dimensions)
+        """/ingest shares both, since a session there may be a run here."""
         self.evicted = 0
         self.repeated = 0
         self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
@@ -112,7 +129,7 @@ class TraceMapper:
         self._arrivals = 0
         self._digester = Digester(secret)
 
-    def read(self, event: TraceEvent) -> TraceEventRead | None:
+    def read(self, event: TraceEvent, dimensions: Dimensions = ()) -> TraceEventRead | None:
         """None for an event that can give no step."""
         agent, tool, tokens = name_from(event.agent), name_from(event.tool), event.tokens or Tokens()
         is_tool = event.type == "tool_call"
@@ -135,9 +152,18 @@ class TraceMapper:
             tool,
             event.is_error,
             self._digester.tool(_text(event.input), _text(event.output), failed=event.is_error) if is_tool else None,
+            "",
+            dimensions,
         )
 
     def add(self, event: TraceEventRead, now: float) -> list[Step]:
+        steps = self._steps(event, now)
+        for step in steps:
+            step.dimensions = event.dimensions
+        self.carried.fill(steps)
+        return steps
+
+    def _steps(self, event: TraceEventRead, now: float) -> list[Step]:
         if self._was_sent_before(event):
             self.repeated += 1
             return []
@@ -161,7 +187,7 @@ class TraceMapper:
         """Without an id or a time, an event that is sent again looks like a new one, and counts."""
         if not (event.span or event.end_ms):
             return False
-        *said, content = astuple(event)
+        *said, content, _error, _dimensions = astuple(event)
         return not self._seen.add((*said, content and content.arguments))
 
     def _agent_ended(self, event: TraceEventRead, task: _Task, now: float) -> tuple[list[Step], _Usage]:

@@ -12,7 +12,8 @@ from compat_http.breadcrumbs import Breadcrumbs
 from compat_http.oma_trace import SERVICE, TraceEvent, TraceEventRead, TraceMapper
 from compat_http.problem import conflict
 from compat_http.wire import name_from, read_object, refusal
-from engine.steps import DEFAULT_CONVERSATION, Delegation, clip_id
+from engine.dimension_keys import merged
+from engine.steps import DEFAULT_CONVERSATION, Delegation, Dimensions, clip_id
 
 _MISSING = "missing source/target"
 _UNKNOWN = "unknown trace type"
@@ -38,9 +39,12 @@ class SidecarRoutes:
         return [web.post("/ingest", self.ingest), web.post("/trace", self.trace)]
 
     async def ingest(self, request: web.Request) -> web.StreamResponse:
-        step = delegation_of(await read_object(request, _MISSING), time(), self._breadcrumbs)
+        body = await read_object(request, _MISSING)
+        step = delegation_of(body, time(), self._breadcrumbs)
         if step is None:
             raise refusal(web.HTTPBadRequest, _MISSING, "source and target must be text, and not empty")
+        step.dimensions = self._in_metadata(body)
+        self._traces.carried.fill((step,))
         self._backend.consume((step,))
         self.events_ingested += 1
         verdict = self._backend.views.verdict(step.conversation, step.service)
@@ -58,10 +62,14 @@ class SidecarRoutes:
             )
         except (ValidationError, UnicodeError) as error:
             raise refusal(web.HTTPBadRequest, "invalid trace event", str(error)) from None
-        if read := self._traces.read(event):
+        if read := self._traces.read(event, merged(self._traces.dimensions.of(body), self._in_metadata(body))):
             self._submit(read, time())
         self.trace_events += 1
         return web.Response(status=204)
+
+    def _in_metadata(self, body: dict[str, object]) -> Dimensions:
+        metadata = body.get("metadata")
+        return self._traces.dimensions.of(metadata) if type(metadata) is dict else ()
 
 
 def delegation_of(body: dict[str, object], now: float, breadcrumbs: Breadcrumbs) -> Delegation | None:

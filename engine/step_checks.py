@@ -5,6 +5,7 @@ import re
 from msgspec import DecodeError, json, structs
 
 from engine.content.problems import is_problem
+from engine.dimension_keys import merged
 from engine.secret import MARK_BYTES
 from engine.steps import (
     MAX_AMOUNT,
@@ -21,6 +22,7 @@ from engine.steps import (
 )
 
 MAX_ANNOUNCED = 128
+MAX_DIMENSIONS = 64
 MAX_BREADCRUMBS_LENGTH = 16_384
 _MAX_TOKENS = 4 * MAX_AMOUNT
 """A step adds up several kinds of token."""
@@ -38,6 +40,9 @@ def clip_and_check(step: Step) -> bool:
     step.service, step.conversation, step.agent = clip(step.service), clip_id(step.conversation), clip(step.agent)
     if not (0 <= step.time < MAX_TIME and _is_id(step.trace) and _is_id(step.span)):
         return False
+    if step.dimensions:
+        pairs = step.dimensions[:MAX_DIMENSIONS]
+        step.dimensions = merged((), tuple((clip(name), clip(value)) for name, value in pairs if name and value))
     if isinstance(step, ModelCall | ToolCall | Delegation | Return):
         step.instance = clip(step.instance)
     if isinstance(step, ModelCall):

@@ -6,6 +6,8 @@ same times give the same steps, which is how a restart gets its state back.
 
 from operator import attrgetter
 
+from engine.carried_dimensions import CarriedDimensions
+from engine.dimension_keys import DimensionKeys
 from engine.seen_ids import SeenIds
 from engine.steps import Step
 from otel_receiver.coding_agents.mapper import AgentMapper
@@ -24,7 +26,14 @@ from otel_receiver.spans import AttributeNames, SpanMapper
 
 class OtlpMapper:
     def __init__(
-        self, names: AttributeNames, coverage: Coverage, secret: bytes, instance_id: str, *, live: bool
+        self,
+        names: AttributeNames,
+        coverage: Coverage,
+        secret: bytes,
+        instance_id: str,
+        dimensions: DimensionKeys,
+        *,
+        live: bool,
     ) -> None:
         self._log_counts = logs = Counts()
         self._coding_span_counts = coding_spans = Counts()
@@ -34,11 +43,12 @@ class OtlpMapper:
         self._event_ids = event_ids
         self._waiting = WaitQueue(live=live)
         self._twins = InferenceTwins(logs)
-        self._spans = SpanMapper(names, coverage, secret, live=live)
-        self._coding_span_reader = CodingSpanReader(coverage, coding_spans, secret)
+        self._spans = SpanMapper(names, coverage, secret, live=live, dimensions=dimensions)
+        self._coding_span_reader = CodingSpanReader(coverage, coding_spans, secret, dimensions)
         self._agents = AgentMapper(self._waiting, event_ids, logs, coding_spans)
-        self._log_reader = LogReader(coverage, instance_id, logs, secret)
+        self._log_reader = LogReader(coverage, instance_id, logs, secret, dimensions)
         self._logs = LogMapper(event_ids, self._waiting, self._twins, self._agents, logs)
+        self.carried = CarriedDimensions(dimensions)
         self._downtime = 0.0
         self._clock = 0.0
         """Stands still while the service is down, so that a restart changes neither a wait nor the order of steps."""
@@ -51,20 +61,14 @@ class OtlpMapper:
         return LogsRead(self._log_reader.read(groups, now))
 
     def add(self, entry: OtlpEntry, now: float) -> list[Step]:
-        self.only_repeats = False
-        if isinstance(entry, Restarted):
-            self._downtime = now - self._clock
-            return []
-        self._clock = now = now - self._downtime
-        if isinstance(entry, LogsRead):
-            self.only_repeats = all(self._event_ids.has(event.id) for event in entry.events)
-            return sorted(self._logs.add(entry.events, now) + self._waiting.advance(now), key=attrgetter("time"))
-        steps = self._add_spans(entry, now) if isinstance(entry, SpansRead) else self._spans.advance(now)
-        return self._twins.admitted_span_steps(steps) + self._waiting.advance(now)
+        self.carried.fill(steps := self._add(entry, now))
+        return steps
 
     def flush(self) -> list[Step]:
         """Releases all that waits, at the end of the input."""
-        return self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush() + self._agents.flush()
+        steps = self._twins.admitted_span_steps(self._spans.flush()) + self._waiting.flush() + self._agents.flush()
+        self.carried.fill(steps)
+        return steps
 
     def falls_due_soon(self, now: float) -> bool:
         """While anything does, each tick is an entry, which shows when a crash came."""
@@ -81,6 +85,18 @@ class OtlpMapper:
             health[f"spans_{field}"] = getattr(self._spans.counts, field) + getattr(self._coding_span_counts, field)
             health[f"logs_{field}"] = getattr(self._log_counts, field)
         return health
+
+    def _add(self, entry: OtlpEntry, now: float) -> list[Step]:
+        self.only_repeats = False
+        if isinstance(entry, Restarted):
+            self._downtime = now - self._clock
+            return []
+        self._clock = now = now - self._downtime
+        if isinstance(entry, LogsRead):
+            self.only_repeats = all(self._event_ids.has(event.id) for event in entry.events)
+            return sorted(self._logs.add(entry.events, now) + self._waiting.advance(now), key=attrgetter("time"))
+        steps = self._add_spans(entry, now) if isinstance(entry, SpansRead) else self._spans.advance(now)
+        return self._twins.admitted_span_steps(steps) + self._waiting.advance(now)
 
     def _add_spans(self, entry: SpansRead, now: float) -> list[Step]:
         batch, counts = entry.general, self._spans.counts

@@ -9,6 +9,7 @@ from secrets import token_bytes
 
 from msgspec import json, to_builtins
 
+from engine.dimension_keys import DimensionKeys
 from exporters.pages.formats import counted
 from exporters.reports import write_page
 from exporters.summary import summarize
@@ -33,7 +34,8 @@ def analyze(paths: Sequence[str], settings: Settings, *, as_json: bool, html: Pa
     folders = [] if paths else session_folders(Path.home(), os.environ)
     faults = Faults()
     analysis = Analysis(settings.configuration(), Pricer(settings.tables.prices), faults)
-    receiver = Receiver(analysis.consume, settings.tables.attributes, token_bytes(), live=False)
+    dimensions = DimensionKeys(settings.history.attributes)
+    receiver = Receiver(analysis.consume, settings.tables.attributes, token_bytes(), live=False, dimensions=dimensions)
     inputs = paths or [str(folder) for _, folder in folders if os.access(folder, os.F_OK)]
     try:
         with progress_bar() as on_progress:

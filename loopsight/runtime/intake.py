@@ -10,7 +10,9 @@ from msgspec import Raw, msgpack, structs
 
 from compat_http.both_routes import BothRoutes
 from compat_http.oma_trace import TraceEventRead, TraceMapper
+from engine.dimension_keys import DimensionKeys
 from engine.steps import Step
+from loopsight.config.settings import History
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.journal_lanes import Entry, JournalLanes
 from loopsight.runtime.run import Run
@@ -25,11 +27,27 @@ if TYPE_CHECKING:
 
 
 class Intake:
-    def __init__(self, run: Run, names: AttributeNames, secret: bytes, instance_id: str, faults: Faults) -> None:
+    def __init__(
+        self,
+        run: Run,
+        names: AttributeNames,
+        secret: bytes,
+        instance_id: str,
+        faults: Faults,
+        *,
+        history: History | None = None,
+    ) -> None:
+        dimensions = DimensionKeys((history or History()).attributes)
         self.receiver = Receiver(
-            run.pipeline.consume, names, secret, live=True, instance_id=instance_id, submit=self.submit
+            run.pipeline.consume,
+            names,
+            secret,
+            live=True,
+            instance_id=instance_id,
+            submit=self.submit,
+            dimensions=dimensions,
         )
-        self.traces = TraceMapper(secret)
+        self.traces = TraceMapper(secret, dimensions)
         self._both_routes = BothRoutes()
         self._run = run
         self._faults = faults
@@ -71,6 +89,7 @@ class Intake:
     def health(self) -> dict[str, int]:
         lines = structs.asdict(self._watcher.counts) if self._watcher else {}
         health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted + self._both_routes.evicted}
+        health["dimensions_evicted"] = self.receiver.mapper.carried.evicted + self.traces.carried.evicted
         health["journal_trace_ids_evicted"] = self._lanes.evicted
         health["transcript_ids_evicted"] += lines.pop("evicted", 0)
         return health | {f"transcript_lines_{name}": count for name, count in lines.items()}
@@ -112,6 +131,7 @@ class Intake:
             self.submit(Restarted(), clock())
         self.receiver.mapper.reset_counts()
         self.traces.evicted = self._both_routes.evicted = self._lanes.evicted = 0
+        self.receiver.mapper.carried.evicted = self.traces.carried.evicted = 0
         return memory
 
     def _map(self, entry: Entry, now: float) -> list[Step]:

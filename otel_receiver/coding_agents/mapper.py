@@ -88,6 +88,7 @@ class AgentMapper:
 
     def _release(self, record: AgentRecord, counts: Counts) -> list[Step]:
         joiner = self._joiners[record.program]
+        _labelled(record.steps, record)  # The joiner may keep some back.
         if not record.session:
             joiner.locate(record)
             if not record.session:
@@ -98,7 +99,13 @@ class AgentMapper:
             return _run_ends(record)
         self._threads.place(record)
         joiner.complete(record)
-        return counts.count_outcome(self._subagents.named_steps(record))
+        return counts.count_outcome(_labelled(self._subagents.named_steps(record), record))
+
+
+def _labelled(steps: list[Step], record: AgentRecord) -> list[Step]:
+    for step in steps:
+        step.dimensions = step.dimensions or record.dimensions
+    return steps
 
 
 def _run_ends(record: AgentRecord) -> list[Step]:

@@ -1,6 +1,7 @@
 """Takes the spans that follow a coding agent's own conventions out of a batch, and reads them."""
 
 from engine.content import Digester
+from engine.dimension_keys import DimensionKeys, merged
 from otel_receiver.coding_agents.program import Program
 from otel_receiver.coding_agents.registry import PROGRAMS, program_of
 from otel_receiver.counts import Counts
@@ -8,12 +9,14 @@ from otel_receiver.coverage import Coverage
 from otel_receiver.decode import Batch, Group, as_text
 from otel_receiver.decode.keys import positions_of
 from otel_receiver.decode.model import MAX_ID_LENGTH, Span
+from otel_receiver.dimensions import of_record, of_resource
 from otel_receiver.observations.model import AgentRecord
 from otel_receiver.observations.raw_record import RawRecord, read_counted, seconds_of
 
 
 class CodingSpanReader:
-    def __init__(self, coverage: Coverage, counts: Counts, secret: bytes) -> None:
+    def __init__(self, coverage: Coverage, counts: Counts, secret: bytes, dimensions: DimensionKeys) -> None:
+        self._dimensions = dimensions
         self._coverage = coverage
         self._counts = counts
         digester = Digester(secret)
@@ -25,13 +28,14 @@ class CodingSpanReader:
         rest: Batch = []
         for group in batch:
             if program := program_of(group.service, group.scope):
-                rest.append(Group(group.service, group.scope, self._take(program, group, records, now)))
+                rest.append(Group(group.service, group.scope, self._take(program, group, records, now), group.resource))
             else:
                 rest.append(group)
         return records, rest
 
     def _take(self, program: Program, group: Group, records: list[AgentRecord], now: float) -> list[Span]:
         counts, read = self._counts, self._readers[program.name].span
+        resource = of_resource(self._dimensions, group.resource)
         general = []
         taken = 0
         for span in group.spans:
@@ -41,6 +45,7 @@ class CodingSpanReader:
                     counts.dropped += 1
                 elif record := read_counted(read, raw := _raw(group.service, name, span, now), counts):
                     record.id = raw.span_digest
+                    record.dimensions = merged(resource, of_record(self._dimensions, raw.positions, raw.values))
                     records.append(record)
             elif program.is_internal(keys):
                 counts.ignored += 1

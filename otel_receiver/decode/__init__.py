@@ -38,7 +38,7 @@ def decode_traces(body: bytes, encoding: Encoding) -> Batch:
     for attributes, scopes in Request(body, TRACES).resources():
         service = service_of(attributes)
         for scope, records in scopes:
-            batch.append(Group(service, as_text(scope.name), as_spans(records)))
+            batch.append(Group(service, as_text(scope.name), as_spans(records), attributes))
     return batch
 
 
@@ -48,6 +48,7 @@ def batch_of(request: TracesRequest) -> Batch:
             service_of(resource_spans.resource.attributes if resource_spans.resource else ()),
             as_text(scope_spans.scope.name) if scope_spans.scope else "",
             map(JsonSpan.as_span, scope_spans.spans or ()),
+            (resource_spans.resource and resource_spans.resource.attributes) or (),
         )
         for resource_spans in request.resource_spans or ()
         for scope_spans in resource_spans.scope_spans or ()

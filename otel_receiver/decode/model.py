@@ -82,6 +82,7 @@ class Group(Struct):
     service: str
     scope: str
     spans: Iterable[Span]
+    resource: Sequence[Attribute] = ()
 
 
 Batch = list[Group]

@@ -77,6 +77,7 @@ class LogGroup(Struct):
     instance: object
     scope: str
     records: Records
+    resource: Sequence[Attribute] = ()
 
 
 def decode_logs(body: bytes, encoding: Encoding) -> list[LogGroup]:
@@ -85,7 +86,9 @@ def decode_logs(body: bytes, encoding: Encoding) -> list[LogGroup]:
     for pairs, scopes in resources:
         service = service_of(pairs)
         instance = next((pair.value.string_value for pair in pairs if pair.key == _INSTANCE and pair.value), None)
-        groups += [LogGroup(service, instance, as_text(scope.name) if scope else "", each) for scope, each in scopes]
+        groups += [
+            LogGroup(service, instance, as_text(scope.name) if scope else "", each, pairs) for scope, each in scopes
+        ]
     return groups
 
 

@@ -68,6 +68,6 @@ class LogMapper:
 
 
 def _key_of(step: Step) -> int:
-    time, service, conversation, agent, trace, span, *what = astuple(step)
-    # A sender that shuts down stops waiting for a span's conversation and agent, and may know them after its restart.
+    time, service, conversation, agent, trace, span, *what, _dimensions = astuple(step)
+    # A sender that shuts down stops waiting for a span's conversation, agent and dimensions, and may know them later.
     return hash((type(step), time, service, trace, span or (conversation, agent), *what))

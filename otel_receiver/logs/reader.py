@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from engine.content import Digester
-from engine.steps import OWN_SCOPE, STEPS_EVENT
+from engine.dimension_keys import DimensionKeys, merged, only
+from engine.steps import OWN_SCOPE, STEPS_EVENT, Dimensions
 from otel_receiver.coding_agents.program import Program
 from otel_receiver.coding_agents.registry import PROGRAMS, program_of
 from otel_receiver.counts import Counts
@@ -13,9 +14,10 @@ from otel_receiver.coverage import Coverage
 from otel_receiver.decode.keys import Keys, positions_of
 from otel_receiver.decode.model import Value
 from otel_receiver.decode.values import as_text, plain
+from otel_receiver.dimensions import of_record, of_resource
 from otel_receiver.logs import gen_ai
 from otel_receiver.logs.decode import LogGroup, LogRecord
-from otel_receiver.observations.model import ForwardedSteps, LogObservation
+from otel_receiver.observations.model import AgentRecord, ForwardedSteps, InferenceEvent, LogObservation
 from otel_receiver.observations.raw_record import RawRecord, read_counted, seconds_of
 from otel_receiver.scalars import time_of
 from otel_receiver.stored_steps import decode_steps
@@ -24,7 +26,10 @@ _PREFIXES = tuple(program.prefix for program in PROGRAMS)
 
 
 class LogReader:
-    def __init__(self, coverage: Coverage, instance_id: str, counts: Counts, secret: bytes) -> None:
+    def __init__(
+        self, coverage: Coverage, instance_id: str, counts: Counts, secret: bytes, dimensions: DimensionKeys
+    ) -> None:
+        self._dimensions = dimensions
         self._instance_id = instance_id
         self._counts = counts
         digester = Digester(secret)
@@ -39,13 +44,27 @@ class LogReader:
         observations = []
         for group in groups:
             program = program_of(group.service, group.scope)
+            resource = of_resource(self._dimensions, group.resource)
             for record, keys, values in group.records:
                 self._counts.received += 1
                 if (event := self._event(group, program, record, keys, values, now)) is None:
                     self._counts.ignored += 1
                 elif observation := read_counted(self._readers[event.kind], event, self._counts):
+                    self._label(observation, event, resource)
                     observations.append(observation)
         return observations
+
+    def _label(self, observation: LogObservation, event: RawRecord, resource: Dimensions) -> None:
+        if isinstance(observation, ForwardedSteps):  # The resource is the other loopsight's own.
+            for step in observation.steps:
+                step.dimensions = only(self._dimensions.names, step.dimensions)
+            return
+        dimensions = merged(resource, of_record(self._dimensions, event.positions, event.values))
+        if isinstance(observation, AgentRecord):
+            observation.dimensions = dimensions
+        else:
+            for step in [observation.call] if isinstance(observation, InferenceEvent) else observation.steps:
+                step.dimensions = dimensions
 
     def _event(
         self,

@@ -5,7 +5,7 @@ The intake journal stores these by position, so a change to their fields needs a
 
 from msgspec import Struct
 
-from engine.steps import ModelCall, Step
+from engine.steps import Dimensions, ModelCall, Step
 
 
 class Observation(Struct, tag=True, array_like=True, gc=False):
@@ -74,6 +74,8 @@ class AgentRecord(Observation):
     """What it is to its program's `Joiner`."""
     size: int = 0
     """A figure that goes with the role."""
+    dimensions: Dimensions = ()
+    """For its steps, and for those that are made from it later."""
 
 
 LogObservation = PlainEvent | ForwardedSteps | InferenceEvent | AgentRecord

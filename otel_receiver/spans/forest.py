@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap
 from otel_receiver.counts import Counts
@@ -144,7 +145,8 @@ class Forest:
 
 
 def _as_records(trace: str, service: str, spans: PlainSpans) -> list[SpanRecord]:
-    return [
+    records = [
         SpanRecord(trace, id, span.parent if span.parent.strip("0") else "", WRAPPER, service, span.end, span.end)
         for id, span in spans.items()
     ]
+    return [replace(record, stated=stated) if (stated := spans[record.id].stated) else record for record in records]

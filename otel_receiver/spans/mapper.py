@@ -5,6 +5,7 @@ decoded spans ─ read/ ─► records ─ forest ─► trees that have grown �
 
 from functools import partial
 
+from engine.dimension_keys import DimensionKeys
 from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
@@ -24,12 +25,21 @@ class SpanMapper:
     any process, gives the same steps and leaves it ready to carry on.
     """
 
-    def __init__(self, names: AttributeNames, coverage: Coverage, secret: bytes, *, live: bool) -> None:
+    def __init__(
+        self,
+        names: AttributeNames,
+        coverage: Coverage,
+        secret: bytes,
+        *,
+        live: bool,
+        dimensions: DimensionKeys | None = None,
+    ) -> None:
+        dimensions = dimensions or DimensionKeys()
         self.counts = Counts()
         self._coverage = coverage
-        self._reader = SpanReader(names, self.counts, secret)
+        self._reader = SpanReader(names, self.counts, secret, dimensions)
         self._forest = Forest(self.counts)
-        self._inference = Inference(self.counts, partial(report_estimate, coverage), live=live)
+        self._inference = Inference(self.counts, partial(report_estimate, coverage), dimensions, live=live)
 
     def read(self, batch: Batch, now: float) -> SpanBatch:
         """`now` stands in for a time that a span lacks."""

@@ -5,7 +5,7 @@ Records are immutable and mean the same in any process, so they can be written t
 
 from msgspec import Struct
 
-from engine.steps import Content
+from engine.steps import Content, Dimensions
 
 SOME_TOOL = "?"
 """For a model call that asked for a tool and does not say which."""
@@ -113,6 +113,11 @@ class SpanRecord(Record, frozen=True):
     """See `ModelCall.said`."""
     invocation: str = ""
     """The same for the spans of one invocation of an agent, where the framework says which they are."""
+    error: str = ""
+    """See `ToolCall.error`."""
+    resource: Dimensions = ()
+    stated: Dimensions = ()
+    """The dimensions among its own attributes."""
 
 
 class PlainSpan(Record, frozen=True):
@@ -120,6 +125,7 @@ class PlainSpan(Record, frozen=True):
 
     parent: str
     end: float
+    stated: Dimensions = ()
 
 
 PlainSpans = dict[str, PlainSpan]

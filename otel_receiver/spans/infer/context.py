@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from engine.dimension_keys import DimensionKeys
 from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.spans.infer.calls import Calls, RecentCalls
@@ -16,6 +17,7 @@ from otel_receiver.spans.infer.owners import Owners
 from otel_receiver.spans.infer.scheduler import Scheduler
 from otel_receiver.spans.infer.statements import Statements
 from otel_receiver.spans.infer.strays import Strays
+from otel_receiver.spans.infer.trace_dimensions import TraceDimensions
 from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tool_evidence import ToolEvidence
 from otel_receiver.spans.tree import Tree
@@ -24,7 +26,7 @@ from otel_receiver.spans.tree import Tree
 class Shared(Struct, frozen=True):
     """The same for every trace."""
 
-    emit: Callable[[Step], None]
+    add_step: Callable[[Step], None]
     scheduler: Scheduler
     agents: KnownAgents
     named_scopes: NamedScopes
@@ -33,6 +35,9 @@ class Shared(Struct, frozen=True):
     recent_calls: RecentCalls
     on_estimate: Callable[[SpanRecord], None]
     counts: Counts
+    dimension_keys: DimensionKeys
+    stating_scopes: NamedScopes
+    """Those whose traces have been seen to state dimensions."""
 
 
 class Context(Struct, frozen=True, gc=False):
@@ -47,3 +52,8 @@ class Context(Struct, frozen=True, gc=False):
     tools: ToolEvidence
     instances: Instances
     calls: Calls
+    dimensions: TraceDimensions
+
+    def emit(self, step: Step) -> None:
+        step.dimensions = self.dimensions.of(step.span)
+        self.shared.add_step(step)

@@ -188,7 +188,7 @@ class Delegations(Struct, gc=False):
         if span.role == TOOL and (reported := self._open_calls.take_reported(span)):
             source, target, instance = reported
             where = service, conversation, source, span.trace, span.id
-            context.shared.emit(Return(span.end, *where, target, span.failed, content, instance))
+            context.emit(Return(span.end, *where, target, span.failed, content, instance))
             return
         time = span.end if span.role != TOOL and target != span.agent else span.start
         step = Delegation(time, service, conversation, source, span.trace, span.id, target, call)
@@ -197,15 +197,15 @@ class Delegations(Struct, gc=False):
             # As one step, it would come after all that the caller did meanwhile.
             step.time, step.running = span.start, True
             where = service, conversation, source, span.trace, span.id
-            context.shared.emit(step)
-            context.shared.emit(Return(span.end, *where, target, span.failed, content, step.instance))
+            context.emit(step)
+            context.emit(Return(span.end, *where, target, span.failed, content, step.instance))
             return
         if call:
             step.duration, step.content = span.end - span.start, content
         else:
             context.instances.note_handoff(target)
         step.failed = span.failed and (call or span.role == TOOL)
-        context.shared.emit(step)
+        context.emit(step)
 
 
 def _as_launched(tool: SpanRecord, turn: SpanRecord) -> SpanRecord:

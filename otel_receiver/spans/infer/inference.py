@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
+from engine.dimension_keys import DimensionKeys
 from engine.steps import Step, known_at
 from otel_receiver.counts import Counts
 from otel_receiver.spans.forest import Growth
@@ -24,7 +25,9 @@ _NO_SPAN = SpanRecord("", "", "", MISSING)
 class Inference:
     """Counts every span that may give steps as waiting, mapped or dropped."""
 
-    def __init__(self, counts: Counts, on_estimate: Callable[[SpanRecord], None], *, live: bool) -> None:
+    def __init__(
+        self, counts: Counts, on_estimate: Callable[[SpanRecord], None], dimensions: DimensionKeys, *, live: bool
+    ) -> None:
         self._counts = counts
         self._live = live
         self._steps: list[Step] = []
@@ -41,6 +44,8 @@ class Inference:
             RecentCalls(counts),
             on_estimate,
             counts,
+            dimensions,
+            NamedScopes(counts),
         )
         self._rules: dict[Tree, TraceRules] = {}
         """For as long as the forest has the tree."""

@@ -1,4 +1,4 @@
-"""The instrumentation scopes whose traces have been seen to get a conversation id."""
+"""The instrumentation scopes whose traces have been seen to get something late, such as a conversation id."""
 
 from collections.abc import Iterable
 
@@ -10,13 +10,13 @@ MAX_SCOPES = 20_000
 
 
 class NamedScopes:
-    """It decides only whether a span waits for an id, never what the span means."""
+    """It decides only whether a span waits for that, never what the span means."""
 
     def __init__(self, counts: Counts) -> None:
         self._scopes: BoundedMap[tuple[str, str], None] = BoundedMap(MAX_SCOPES, counts.count_eviction)
 
     def add(self, spans: Iterable[SpanRecord]) -> None:
-        """For spans of a trace that has an id, whichever of them gave it."""
+        """For spans of a trace that has got it, whichever of them gave it."""
         service = scope = None
         for span in spans:
             if span.scope != scope or span.service != service:

@@ -93,7 +93,7 @@ class OpenCalls(Struct, gc=False):
                 instance = context.instances.of_work(call, caller)
                 self._reported[around] = caller, callee, instance
                 where = call.service, context.ids.for_step(call), caller, call.trace, call.id
-                context.shared.emit(Delegation(call.end, *where, callee, call=True, running=True, instance=instance))
+                context.emit(Delegation(call.end, *where, callee, call=True, running=True, instance=instance))
         if self._asking and (newest := next(reversed(self._asking.values()))) is not until:
             self._look_later(newest)
 

@@ -44,7 +44,7 @@ class ToolCalls(Struct, gc=False):
         if span.content is None and is_bare_mcp(span) and self._implied.take_over(span):
             return
         agent = span.agent or context.owners.best_guess(span)
-        context.shared.emit(
+        context.emit(
             ToolCall(
                 span.end,
                 span.service,

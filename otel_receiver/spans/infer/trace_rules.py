@@ -21,6 +21,7 @@ from otel_receiver.spans.infer.open_calls import OpenCalls
 from otel_receiver.spans.infer.owners import Owners
 from otel_receiver.spans.infer.statements import StatementList, Statements
 from otel_receiver.spans.infer.tool_calls import ToolCalls
+from otel_receiver.spans.infer.trace_dimensions import TraceDimensions
 from otel_receiver.spans.infer.usage import ModelCalls
 from otel_receiver.spans.infer.user_turns import UserTurns
 from otel_receiver.spans.infer.words import Words
@@ -52,6 +53,7 @@ class TraceRules(Struct, frozen=True, gc=False):
             ToolEvidence(shared.counts),
             Instances(tree),
             Calls(tree, shared.recent_calls),
+            TraceDimensions(tree, shared.dimension_keys.names),
         )
         open_calls, implied_tools = OpenCalls(context), ImpliedTools(context, run.tools)
         return cls(
@@ -70,6 +72,10 @@ class TraceRules(Struct, frozen=True, gc=False):
         shared, tree, ids, history = context.shared, context.tree, context.ids, context.history
         shared.agents.add(tree, spans)
         ids.add(spans)
+        had_stated = context.dimensions.stated
+        context.dimensions.add(spans)
+        if context.dimensions.stated and shared.dimension_keys.chosen:
+            shared.stating_scopes.add(spans if had_stated else tree.spans.values())
         context.statements.add(spans)
         context.tools.add(spans)
         context.calls.add(spans)
@@ -97,6 +103,8 @@ class TraceRules(Struct, frozen=True, gc=False):
             return waits.FOR_OUTER_SPAN
         if not (context.ids.outermost or context.ids.used) and context.shared.named_scopes.has(span):
             return waits.FOR_CONVERSATION_ID
+        if context.shared.dimension_keys.chosen and self._awaits_dimensions(span):
+            return waits.FOR_DIMENSIONS
         if span.role == TOOL and self._user_turns.is_in_doubt():
             return waits.FOR_USER_TURN
         if span.target is not None and context.statements.target_of(span):
@@ -157,6 +165,12 @@ class TraceRules(Struct, frozen=True, gc=False):
         self._context.shared.scheduler.give_up_on_tree(self._context.tree)
         self._context.statements.close()
 
+    def _awaits_dimensions(self, span: SpanRecord) -> bool:
+        context = self._context
+        if context.dimensions.stated or context.ids.used or context.tree.finished:
+            return False
+        return context.shared.stating_scopes.has(span)
+
     def _lacks_outer_span(self, span: SpanRecord, delays: int) -> bool:
         return span.role in (MODEL, TOOL) and self._context.calls.delays_for_outer_span(span) > delays
 
@@ -164,4 +178,4 @@ class TraceRules(Struct, frozen=True, gc=False):
         context = self._context
         self._user_turns.decide(root)
         for conversation in context.ids.used:
-            context.shared.emit(RunEnd(context.tree.outline.end, root.service, conversation, "", root.trace, root.id))
+            context.emit(RunEnd(context.tree.outline.end, root.service, conversation, "", root.trace, root.id))

@@ -231,7 +231,7 @@ class ModelCalls(Struct, gc=False):
         context = self._context
         calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cache_write_1h_tokens = tally
         agent = span.agent or context.owners.best_guess(span)
-        context.shared.emit(
+        context.emit(
             ModelCall(
                 span.end,
                 span.service,

@@ -86,7 +86,7 @@ class UserTurns(Struct, gc=False):
         is_new = all(prompt.digest != other.exchange.prompt.digest for other in earlier)
         exchange.by_person = is_new or not _goes_to_other_agent(run, earlier[0])
         turn = UserTurn(run.outline.start, span.service, history.conversation, "", span.trace, span.id, prompt.digest)
-        self._context.shared.emit(turn)
+        self._context.emit(turn)
 
     def _take_prompt(self, span: SpanRecord, prompt: Prompt) -> None:
         """A model call's prompt is as good as that of the run around it, and comes sooner."""

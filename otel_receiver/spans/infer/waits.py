@@ -27,6 +27,8 @@ FOR_REST_OF_FILE: Final = Delay(holds_span=True)
 """A file is in no order, and nobody is waiting for its steps."""
 FOR_CONVERSATION_ID: Final = Delay(holds_span=True)
 """Its trace has no conversation id yet, and the traces of its instrumentation usually get one."""
+FOR_DIMENSIONS: Final = Delay(holds_span=True)
+"""No span of its trace has stated a dimension yet, and in the traces of its instrumentation one usually does."""
 FOR_USER_TURN: Final = Delay(holds_span=True)
 """A tool call in a run that a person may have begun. A backlog of a chat must not pass for one turn that repeats."""
 FOR_SOURCE_OR_TARGET: Final = Delay(holds_span=True)

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from engine.bounded_map import BoundedMap
-from engine.steps import OWN_SCOPE, clip
+from engine.dimension_keys import DimensionKeys
+from engine.steps import OWN_SCOPE, Dimensions, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Batch, Group
+from otel_receiver.decode.keys import positions_of
 from otel_receiver.decode.model import MAX_ID_LENGTH, Span, Value
 from otel_receiver.dialects.conventions import CREATE_AGENT
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
+from otel_receiver.dimensions import of_record, of_resource
 from otel_receiver.scalars import name_of
 from otel_receiver.spans.errors import log_error
 from otel_receiver.spans.names import AttributeNames
@@ -27,9 +30,12 @@ _MAX_NANOSECONDS = 2**63
 
 
 class SpanReader:
-    def __init__(self, names: AttributeNames, counts: Counts, secret: bytes) -> None:
+    def __init__(self, names: AttributeNames, counts: Counts, secret: bytes, dimensions: DimensionKeys) -> None:
         self._counts = counts
-        self._shapes = Shapes(names)
+        self._shapes = Shapes(names, dimensions)
+        self._dimensions = dimensions
+        self._resource: Dimensions = ()
+        """Of the group that is being read."""
         self._digests = Digests(secret)
         self._notes: BoundedMap[str, TraceNotes] = BoundedMap(MAX_NOTED_TRACES, lambda _trace, _notes: None)
         """A trace whose notes are evicted loses no step."""
@@ -78,6 +84,8 @@ class SpanReader:
         service, scope, shapes = group.service, name_of(group.scope), self._shapes.known
         plain = batch.plain.setdefault(service, {})
         received, last_keys, shape, longest = 0, None, None, MAX_ID_LENGTH
+        dimensions, chosen = self._dimensions, self._dimensions.chosen
+        self._resource = of_resource(dimensions, group.resource)
         for span in group.spans:
             trace, id, parent, keys, values, details = span
             received += 1
@@ -94,12 +102,13 @@ class SpanReader:
             end = nanoseconds / 1e9 if nanoseconds and 0 < nanoseconds < _MAX_NANOSECONDS else now
             if shape is None:
                 others = plain.get(trace)
+                stated = of_record(dimensions, positions_of(keys), values) if chosen else ()
                 if others is None:
-                    plain[trace] = {id: PlainSpan(parent, end)}
+                    plain[trace] = {id: PlainSpan(parent, end, stated)}
                 elif id in others:
                     batch.repeated += 1
                 else:
-                    others[id] = PlainSpan(parent, end)
+                    others[id] = PlainSpan(parent, end, stated)
                 continue
             began = details.start_time_unix_nano
             start = began / 1e9 if began and nanoseconds and 0 < began <= nanoseconds < _MAX_NANOSECONDS else end
@@ -161,6 +170,9 @@ class SpanReader:
             (),
             said,
             reading.invocation,
+            "",
+            self._resource,
+            of_record(self._dimensions, positions_of(keys), values) if plan.states_dimensions else (),
         )
         notes.add(record)
         if reading.run:

@@ -6,6 +6,7 @@ Spans of one kind have the same keys in the same order, so any number of alterna
 from msgspec import Struct, structs
 
 from engine.bounded_map import BoundedMap
+from engine.dimension_keys import DimensionKeys
 from otel_receiver.dialects import DIALECTS, conventions, dialect_of
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER, Dialect
 from otel_receiver.spans.names import AttributeNames
@@ -58,6 +59,7 @@ class Plan(Struct, frozen=True, gc=False):
     """The count of reasoning tokens."""
     server: int | None
     port: int | None
+    states_dimensions: bool
 
 
 class Shape(Struct, gc=False):
@@ -71,7 +73,8 @@ class Shape(Struct, gc=False):
 
 
 class Shapes:
-    def __init__(self, names: AttributeNames) -> None:
+    def __init__(self, names: AttributeNames, dimensions: DimensionKeys) -> None:
+        self._dimension_keys = dimensions.keys
         self._own = {field: key for field, key in structs.asdict(names).items() if key}
         self._candidates = {dialect: self._candidates_in(dialect) for dialect in (*DIALECTS, conventions.GEN_AI)}
         self.known: BoundedMap[tuple[str, tuple[str, ...]], Shape | None] = BoundedMap(
@@ -135,6 +138,7 @@ class Shapes:
             positions.get("thinking") if spends else None,
             positions.get("server") if spends else None,
             positions.get("port"),
+            not self._dimension_keys.isdisjoint(shape.keys),
         )
         return plan
 
