@@ -119,7 +119,7 @@ class TraceMapper:
     """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
 
     def __init__(self, secret: bytes, dimensions: DimensionKeys | None = None) -> None:
-        self.dimensions = dimensions or DimensionKeys()
+        self.dimensions = dimensions or DimensionKeys({})
         self.carried = CarriedDimensions(self.dimensions)
         """/ingest shares both, since a session there may be a run here."""
         self.evicted = 0

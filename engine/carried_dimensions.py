@@ -1,4 +1,4 @@
-"""A dimension that the user chose holds for the rest of its conversation, until a step states another value."""
+"""A dimension such as a tenant holds for the rest of its conversation, until a step states another value."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ MAX_CONVERSATIONS = 50_000
 class CarriedDimensions:
     def __init__(self, keys: DimensionKeys) -> None:
         self.evicted = 0
-        self._names = keys.chosen
+        self._names = keys.carried
         self._latest: BoundedMap[tuple[str, str], Dimensions] = BoundedMap(MAX_CONVERSATIONS, self._count_eviction)
 
     def fill(self, steps: Sequence[Step]) -> None:

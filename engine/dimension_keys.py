@@ -5,21 +5,18 @@ from functools import lru_cache
 
 from engine.steps import Dimensions, clip
 
-DEFAULT_DIMENSIONS: dict[str, tuple[str, ...]] = {
-    "version": ("service.version",),
-    "environment": ("deployment.environment.name", "deployment.environment"),
-}
+_OF_A_PROCESS = ("service.", "deployment.")
 MAX_SHARED = 4096
 
 
 class DimensionKeys:
-    def __init__(self, attributes: Mapping[str, tuple[str, ...]] = DEFAULT_DIMENSIONS) -> None:
+    def __init__(self, attributes: Mapping[str, tuple[str, ...]]) -> None:
         """By the name of each dimension, the attributes that may state it, the preferred one first."""
         self._attributes = sorted(attributes.items())
         self.names = frozenset(attributes)
         self.keys = frozenset(key for keys in attributes.values() for key in keys)
-        self.chosen = frozenset(name for name, keys in attributes.items() if keys != DEFAULT_DIMENSIONS.get(name))
-        """The names that the user gave. The others describe a process, and not a conversation."""
+        self.carried = frozenset(name for name, keys in attributes.items() if not keys[0].startswith(_OF_A_PROCESS))
+        """The names of those that may describe a conversation, which no default does."""
 
     def read(self, present: Container[str], value_of: Callable[[str], object]) -> Dimensions:
         found = []

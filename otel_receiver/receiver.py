@@ -37,7 +37,7 @@ class Receiver:
         """With `submit`, it is up to the caller to give each entry to `mapper`, and to consume the steps."""
         self.secret = secret
         self.coverage = Coverage()
-        self.mapper = OtlpMapper(names, self.coverage, secret, instance_id, dimensions or DimensionKeys(), live=live)
+        self.mapper = OtlpMapper(names, self.coverage, secret, instance_id, dimensions or DimensionKeys({}), live=live)
         self.requests_refused = 0
         self.requests_failed = 0
         self.bytes_in_flight = 0

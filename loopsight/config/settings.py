@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from compat_http.breadcrumbs import IDS_AND_TITLES
-from engine.dimension_keys import DEFAULT_DIMENSIONS
 from engine.inputs import Configuration
 from engine.rules import Count, Limits, Rules, about
 from exporters.notify.settings import NotifySettings
@@ -13,6 +12,11 @@ from exporters.otel.settings import OtelSettings
 from exporters.stop_hook import StopHookSettings
 from loopsight.runtime.prices import Price
 from otel_receiver.spans.names import AttributeNames
+
+DEFAULT_DIMENSIONS: dict[str, tuple[str, ...]] = {
+    "version": ("service.version",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+}
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 

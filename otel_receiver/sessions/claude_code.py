@@ -105,6 +105,7 @@ class ClaudeCodeTranscripts:
         else:
             thread = self.threads.get(conversation, "", MAIN_AGENT)
         source.thread, thread.provider = thread, source.provider
+        source.version = name_of(entry.version) or source.version
         if entry.permission_mode:
             thread.asks_permission = entry.permission_mode not in _MODES_THAT_NEVER_ASK
         if entry.type == "system":

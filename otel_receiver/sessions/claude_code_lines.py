@@ -77,6 +77,7 @@ class Entry(Struct, rename="camel", gc=False):
     prompt_source: str | None = None
     tool_use_id: str | None = None
     provider: Any = None
+    version: Any = None
     tool_denial_kind: Any = None
     is_sidechain: bool | None = None
     is_meta: bool | None = None

@@ -118,6 +118,7 @@ class _Meta(Struct, gc=False):
     agent_path: str | None = None
     agent_role: str | None = None
     model_provider: str | None = None
+    cli_version: Any = None
 
 
 class _Settings(Struct, gc=False):
@@ -194,7 +195,7 @@ def _read_meta(time: float, meta: _Meta, rollout: Rollout) -> None:
         return
     rollout.conversation = name_of(meta.id) or rollout.conversation
     rollout.created, rollout.latest = _minted(meta.id) or time, time
-    rollout.provider = name_of(meta.model_provider)
+    rollout.provider, rollout.version = name_of(meta.model_provider), name_of(meta.cli_version)
     rollout.first_own_line = meta.subagent_history_start_ordinal
     rollout.is_fork = bool(meta.forked_from_id or meta.subagent_history_start_ordinal)
     origin = object_of(meta.source).get("subagent")

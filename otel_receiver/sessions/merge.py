@@ -65,7 +65,7 @@ class Merge:
                 continue
             _, order, (time, entry, reader, source), entries = heads[0]
             try:
-                steps += reader.steps(time, entry, source)
+                steps += source.labelled(reader.steps(time, entry, source))
             except RecursionError:
                 self._on_skip(f"session {source.conversation}: an entry is nested too deeply")
             if following := next(entries, None):

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
 from engine.content import Asked, Digester
+from engine.dimension_keys import shared
 from engine.steps import MAX_AMOUNT, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError
@@ -33,6 +34,15 @@ class Source(Struct):
     thread: "Thread | None" = None
     """That of the latest entry."""
     provider: str = ""
+    version: str = ""
+    """Of the program, where the transcript says."""
+
+    def labelled(self, steps: list[Step]) -> list[Step]:
+        if self.version:
+            dimensions = shared((("version", self.version),))
+            for step in steps:
+                step.dimensions = dimensions
+        return steps
 
 
 class Document(list[tuple[float, Any]]):

@@ -34,7 +34,7 @@ class SpanMapper:
         live: bool,
         dimensions: DimensionKeys | None = None,
     ) -> None:
-        dimensions = dimensions or DimensionKeys()
+        dimensions = dimensions or DimensionKeys({})
         self.counts = Counts()
         self._coverage = coverage
         self._reader = SpanReader(names, self.counts, secret, dimensions)

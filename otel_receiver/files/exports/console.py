@@ -10,7 +10,7 @@ from otel_receiver.decode.otlp_json import AnyValue, Link, SpanEvent
 from otel_receiver.decode.values import UNKNOWN_SERVICE
 from otel_receiver.files.exports.model import Export, Telemetry, from_python
 from otel_receiver.files.exports.scopes import Scopes
-from otel_receiver.files.exports.spans import failure, grouped, id_of, nanoseconds_of
+from otel_receiver.files.exports.spans import failure, grouped, id_of, nanoseconds_of, resource_of
 from otel_receiver.files.records import Record
 from otel_receiver.logs.decode import LogGroup, LogRecord, json_records
 from otel_receiver.scalars import name_of
@@ -43,11 +43,15 @@ class _Printed(_Event):
     resource: dict[str, Any] | str | None = None
     instrumentation_scope: _Event | None = None
 
-    def of_resource(self, key: str) -> str:
+    @property
+    def resource_attributes(self) -> dict[str, Any]:
         """Older versions print the attributes bare, or as Python text."""
         resource = self.resource if isinstance(self.resource, dict) else {}
         attributes = resource.get("attributes", resource)
-        return name_of(attributes.get(key)) if isinstance(attributes, dict) else ""
+        return attributes if isinstance(attributes, dict) else {}
+
+    def of_resource(self, key: str) -> str:
+        return name_of(self.resource_attributes.get(key))
 
     @property
     def scope(self) -> str:
@@ -118,7 +122,9 @@ def _span(span: _Span) -> Telemetry:
         events=[SpanEvent(event.name, key_values(event.attributes or {})) for event in span.events or ()],
         links=[Link(id_of(link.context.span_id), key_values(link.attributes or {})) for link in span.links or ()],
     )
-    return Telemetry(grouped([(span.of_resource("service.name"), span.scope, converted)]))
+    return Telemetry(
+        grouped([(span.of_resource("service.name"), span.scope, resource_of(span.resource_attributes), converted)])
+    )
 
 
 def _log(log: _Log) -> Telemetry:
@@ -132,4 +138,6 @@ def _log(log: _Log) -> Telemetry:
         span_id=id_of(log.span_id or ""),
     )
     service, instance = log.of_resource("service.name") or UNKNOWN_SERVICE, log.of_resource("service.instance.id")
-    return Telemetry(logs=[LogGroup(service, instance, log.scope, json_records([record]))])
+    return Telemetry(
+        logs=[LogGroup(service, instance, log.scope, json_records([record]), resource_of(log.resource_attributes))]
+    )

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, ValidationError, convert, field
 from otel_receiver.decode import DecodeError, Fields, JsonSpan, key_values, parse
 from otel_receiver.decode.otlp_json import KeyValue, Link, SpanEvent
 from otel_receiver.files.exports.model import Export, Telemetry
-from otel_receiver.files.exports.spans import Placed, failure, grouped, id_of, scope_in
+from otel_receiver.files.exports.spans import Placed, failure, grouped, id_of, resource_of, scope_in
 from otel_receiver.files.records import Record
 
 _Milliseconds = Annotated[float, Meta(ge=0, le=2**43)]
@@ -67,6 +67,7 @@ class _Row(Struct, rename="camel"):
     parent: str | None = field(name="parentSpanID", default=None)
     operation_name: str | None = None
     service_name: str | None = None
+    service_tags: list[_Tag] | None = None
     instrumentation_library_name: str | None = None
     status_code: int | None = None
     status_message: str | None = None
@@ -116,7 +117,8 @@ def _placed(row: _Row) -> Placed:
         events=[SpanEvent(log.name, _attributes(log.fields)) for log in row.logs or ()],
         links=[Link(id_of(reference.span), _attributes(reference.tags)) for reference in row.references or ()],
     )
-    return row.service_name, row.instrumentation_library_name or scope_in(tags), span
+    resource = resource_of({tag.key: tag.value for tag in row.service_tags or ()})
+    return row.service_name, row.instrumentation_library_name or scope_in(tags), resource, span
 
 
 def _attributes(tags: list[_Tag] | None) -> list[KeyValue]:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from otel_receiver.decode import DecodeError, Fields, JsonSpan, Plain, parse
 from otel_receiver.decode.otlp_json import AnyValue, HexId, KeyValue, Link, SpanEvent
 from otel_receiver.files.exports.model import Export, Telemetry, first_item
-from otel_receiver.files.exports.spans import Microseconds, Placed, failure, grouped, scope_in
+from otel_receiver.files.exports.spans import Microseconds, Placed, failure, grouped, resource_of, scope_in
 from otel_receiver.files.records import Record
 from otel_receiver.scalars import name_of
 
@@ -29,6 +29,7 @@ class _Log(Struct, gc=False):
 
 class _Process(Struct, gc=False):
     service: str = field(name="serviceName", default="")
+    tags: list[_Tag] | None = None
 
 
 class _Span(Struct, gc=False):
@@ -73,7 +74,8 @@ class Jaeger(Export):
 def _placed(span: _Span, trace: _Trace) -> Placed:
     process = span.process or (trace.processes or {}).get(span.process_id)
     tags = {tag.key: tag.value for tag in span.tags or ()}
-    return process and process.service, scope_in(tags), _span(span, tags)
+    resource = resource_of({tag.key: tag.value for tag in (process and process.tags) or ()})
+    return process and process.service, scope_in(tags), resource, _span(span, tags)
 
 
 def _span(span: _Span, tags: dict[str, Plain]) -> JsonSpan:

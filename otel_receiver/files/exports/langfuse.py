@@ -17,13 +17,14 @@ from otel_receiver.decode.otlp_json import AnyValue
 from otel_receiver.dialects import conventions, dialect_of, langgraph
 from otel_receiver.files.exports.langfuse_usage import token_attributes
 from otel_receiver.files.exports.model import Export, Telemetry, first_item, from_python
-from otel_receiver.files.exports.spans import Placed, failure, grouped, id_of, nanoseconds_of
+from otel_receiver.files.exports.spans import Placed, Resource, failure, grouped, id_of, nanoseconds_of, resource_of
 from otel_receiver.files.records import Record, leading_fields
 from otel_receiver.scalars import amount_of, name_of
 
 T = TypeVar("T")
 
 MAX_REMEMBERED_TRACES = 200_000
+MAX_RESOURCES = 10_000
 _SPAN_ID_LENGTH = 16
 _TRACE_SPAN = "f" * _SPAN_ID_LENGTH
 """The id of the span that stands for a trace itself."""
@@ -41,6 +42,9 @@ class _Row(Struct, rename=_spelling, kw_only=True):
     id: str
     name: str | None = None
     session_id: str | None = None
+    user_id: Any = None
+    release: Any = None
+    environment: Any = None
     input: Any = None
     output: Any = None
     metadata: Any = None
@@ -75,7 +79,8 @@ class Langfuse(Export):
     def __init__(self) -> None:
         self._sessions: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, lambda _trace, _session: None)
         self._services: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, lambda _trace, _service: None)
-        """Both by trace, since only some of its rows may say."""
+        self._resources: BoundedMap[str, dict[str, Any]] = BoundedMap(MAX_RESOURCES, lambda _trace, _resource: None)
+        """All by trace, since only some of its rows may say."""
 
     @staticmethod
     def recognises(fields: Fields) -> bool:
@@ -90,7 +95,7 @@ class Langfuse(Export):
         return Telemetry(grouped(self._spans(parse(from_python(record), dict[str, Any]))))
 
     def completed(self, spans: Batch) -> Batch:
-        return [Group(group.service, group.scope, self._in_sessions(group.spans)) for group in spans]
+        return [Group(group.service, group.scope, self._in_sessions(group.spans), group.resource) for group in spans]
 
     def _spans(self, value: dict[str, Any]) -> Iterator[Placed]:
         value = _respelt(value)
@@ -111,13 +116,14 @@ class Langfuse(Export):
     def _trace(self, trace: _Trace | None, observations: list[_Observation]) -> Iterator[Placed]:
         id = id_of(trace.id) if trace else ""
         service = self._remember(id, trace, _object(trace.metadata)) if trace else ""
+        resource = self._resource(id, trace, _object(trace.metadata)) if trace else ()
         spans = [self._span(observation, id) for observation in observations]
         yield from spans
-        if trace and any(span.parent_span_id == _TRACE_SPAN for _, _, span in spans):
-            end = max(span.end_time_unix_nano or 0 for _, _, span in spans)
+        if trace and any(span.parent_span_id == _TRACE_SPAN for *_, span in spans):
+            end = max(span.end_time_unix_nano or 0 for *_, span in spans)
             attributes = key_values({"gen_ai.operation.name": "workflow", **_texts(trace)})
             start = nanoseconds_of(trace.timestamp)
-            yield service, "", JsonSpan(id, _TRACE_SPAN, None, trace.name, start, end, attributes)
+            yield service, "", resource, JsonSpan(id, _TRACE_SPAN, None, trace.name, start, end, attributes)
 
     def _span(self, observation: _Observation, trace: str) -> Placed:
         trace, id = id_of(observation.trace_id or trace), id_of(observation.id)
@@ -137,7 +143,17 @@ class Langfuse(Export):
             attributes=key_values(_attributes(observation, scope, own)),
             status=failure(observation.status_message) if observation.level == "ERROR" else None,
         )
-        return self._remember(trace, observation, metadata), scope, span
+        return self._remember(trace, observation, metadata), scope, self._resource(trace, observation, metadata), span
+
+    def _resource(self, trace: str, row: _Row, metadata: dict[str, Any]) -> Resource:
+        """With Langfuse's own columns, under their standard names."""
+        columns = {
+            "user.id": row.user_id,
+            "service.version": row.release,
+            "deployment.environment.name": None if row.environment == "default" else row.environment,
+        }
+        known = (self._resources.get(trace) or {}) | _section(metadata, "resourceAttributes")
+        return resource_of(self._resources.put(trace, known | {key: each for key, each in columns.items() if each}))
 
     def _remember(self, trace: str, row: _Row, metadata: dict[str, Any]) -> str:
         """Returns the row's service."""

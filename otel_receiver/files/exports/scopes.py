@@ -3,8 +3,9 @@
 import re
 
 from engine.bounded_map import BoundedMap
-from otel_receiver.decode import Batch, Group, as_text
+from otel_receiver.decode import Batch, as_text
 from otel_receiver.decode.model import Span
+from otel_receiver.files.exports.spans import in_groups
 
 MAX_REMEMBERED_TRACES = 20_000
 _OPENINFERENCE = "openinference.instrumentation."
@@ -44,15 +45,17 @@ class Scopes:
 
     def restored(self, batch: Batch) -> Batch:
         """A span that shows no scope by itself takes that of its trace."""
-        spans = [(group.service, group.scope or _shown_by(span), span) for group in batch for span in group.spans]
+        spans = [(group, group.scope or _shown_by(span), span) for group in batch for span in group.spans]
         for _, scope, span in spans:
             if scope and span[0] not in self._of_traces:
                 self._of_traces.put(span[0], scope)
-        groups: dict[tuple[str, str], list[Span]] = {}
-        for service, scope, span in spans:
-            inherited = self._of_traces.get(span[0]) or ""
-            groups.setdefault((service, scope or (inherited if _fits(inherited, span) else "")), []).append(span)
-        return [Group(service, scope, group) for (service, scope), group in groups.items()]
+        return in_groups(
+            (group.service, scope or self._inherited(span), group.resource, span) for group, scope, span in spans
+        )
+
+    def _inherited(self, span: Span) -> str:
+        scope = self._of_traces.get(span[0]) or ""
+        return scope if _fits(scope, span) else ""
 
 
 def _shown_by(span: Span) -> str:

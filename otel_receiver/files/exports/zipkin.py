@@ -68,7 +68,7 @@ class Zipkin(Export):
             events=[_event(annotation.value) for annotation in span.annotations or ()],
         )
         service = span.local_endpoint and span.local_endpoint.service_name
-        return Telemetry(grouped([(service, scope_in(tags), converted)]))
+        return Telemetry(grouped([(service, scope_in(tags), (), converted)]))
 
 
 def _event(value: str) -> SpanEvent:

@@ -70,7 +70,7 @@ class Reading:
         time, entry = parsed
         try:
             identity = reader.identity(time, entry, source)
-            steps = reader.steps(time, entry, source)
+            steps = source.labelled(reader.steps(time, entry, source))
         except Exception:  # noqa: BLE001 - one entry must not stop the watch
             self.counts.errors += 1
             _log.exception("Could not read an entry of session %r", source.conversation)

@@ -74,7 +74,7 @@ class TraceRules(Struct, frozen=True, gc=False):
         ids.add(spans)
         had_stated = context.dimensions.stated
         context.dimensions.add(spans)
-        if context.dimensions.stated and shared.dimension_keys.chosen:
+        if context.dimensions.stated and shared.dimension_keys.carried:
             shared.stating_scopes.add(spans if had_stated else tree.spans.values())
         context.statements.add(spans)
         context.tools.add(spans)
@@ -103,7 +103,7 @@ class TraceRules(Struct, frozen=True, gc=False):
             return waits.FOR_OUTER_SPAN
         if not (context.ids.outermost or context.ids.used) and context.shared.named_scopes.has(span):
             return waits.FOR_CONVERSATION_ID
-        if context.shared.dimension_keys.chosen and self._awaits_dimensions(span):
+        if context.shared.dimension_keys.carried and self._awaits_dimensions(span):
             return waits.FOR_DIMENSIONS
         if span.role == TOOL and self._user_turns.is_in_doubt():
             return waits.FOR_USER_TURN

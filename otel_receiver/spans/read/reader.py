@@ -84,7 +84,7 @@ class SpanReader:
         service, scope, shapes = group.service, name_of(group.scope), self._shapes.known
         plain = batch.plain.setdefault(service, {})
         received, last_keys, shape, longest = 0, None, None, MAX_ID_LENGTH
-        dimensions, chosen = self._dimensions, self._dimensions.chosen
+        dimensions, carried = self._dimensions, self._dimensions.carried
         self._resource = of_resource(dimensions, group.resource)
         for span in group.spans:
             trace, id, parent, keys, values, details = span
@@ -102,7 +102,7 @@ class SpanReader:
             end = nanoseconds / 1e9 if nanoseconds and 0 < nanoseconds < _MAX_NANOSECONDS else now
             if shape is None:
                 others = plain.get(trace)
-                stated = of_record(dimensions, positions_of(keys), values) if chosen else ()
+                stated = of_record(dimensions, positions_of(keys), values) if carried else ()
                 if others is None:
                     plain[trace] = {id: PlainSpan(parent, end, stated)}
                 elif id in others:
