@@ -1,5 +1,7 @@
 """The routes by which someone takes an incident on, or calls it a false alarm."""
 
+import asyncio
+from contextlib import suppress
 from functools import partial
 from time import time
 from typing import Annotated
@@ -10,6 +12,7 @@ from msgspec import Meta, Struct
 from compat_http.wire import refusal, reply
 from engine.views import IncidentHead
 from exporters.incident_ids import lasting_id
+from loopsight.history.database import Unavailable
 from loopsight.history.triage_rows import Mark, Note, mark_incident
 from loopsight.http.requests import database_of, read_body
 from loopsight.runtime.run import Run
@@ -43,12 +46,19 @@ def triage_routes(run: Run) -> list[web.RouteDef]:
         return reply({"ok": True, "id": id, "acknowledged": note})
 
     async def dismiss(request: web.Request) -> web.Response:
+        from loopsight.tune.suggest import suggest  # Few services ever need it, and all would start later.
+
         id, note, head = await mark(request, "dismissed")
         if head:
             run.pipeline.dismiss(head.key, head.number)
             if run.recorder:
                 run.recorder.note(head.key)
-        return reply({"ok": True, "id": id, "dismissed": note, "stop_lifted": bool(head and head.trip)})
+        suggestion = None
+        # The dismissal stands whether or not the history can be read just now.
+        with database_of(run) as database, suppress(Unavailable):
+            suggestion = await asyncio.to_thread(suggest, database, id, run.pipeline.configuration)
+        lifted = bool(head and head.trip)
+        return reply({"ok": True, "id": id, "dismissed": note, "stop_lifted": lifted, "suggestion": suggestion})
 
     return [
         web.post(r"/api/incidents/{id:[\s\S]+}/acknowledge", acknowledge),

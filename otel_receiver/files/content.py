@@ -2,18 +2,14 @@
 
 import gzip
 import io
-import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
+from otel_receiver.compression import zstd
 from otel_receiver.files.outcome import Unreadable
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 BLOCK_BYTES = 128 << 10
 HEAD_BYTES = 4096
@@ -23,7 +19,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Content:
-    def __init__(self, source: BinaryIO, on_read: Callable[[int], None]) -> None:
+    def __init__(self, source: BinaryIO | io.RawIOBase, on_read: Callable[[int], None]) -> None:
         self._source = io.BufferedReader(_Counted(source, on_read), BLOCK_BYTES)
         self._stream: io.BufferedIOBase | None = None
         self._compression = ""
@@ -75,18 +71,26 @@ class Content:
         return self._source
 
 
-def unzstd(frame: bytes) -> bytes | None:
-    """None if it is damaged, or too large."""
-    decompressor = zstd.ZstdDecompressor()
-    try:
-        data = decompressor.decompress(frame, MAX_RECORD_BYTES)
-    except zstd.ZstdError:
-        return None
-    return data if decompressor.eof else None
+class ByName(io.RawIOBase):
+    """A file that is open only during each read, so that thousands can be read side by side."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        with self._path.open("rb", buffering=0) as file:
+            file.seek(self._offset)
+            size = file.readinto(buffer) or 0
+        self._offset += size
+        return size
 
 
 class _Counted(io.RawIOBase):
-    def __init__(self, source: BinaryIO, on_read: Callable[[int], None]) -> None:
+    def __init__(self, source: BinaryIO | io.RawIOBase, on_read: Callable[[int], None]) -> None:
         self._source = source
         self._on_read = on_read
 
@@ -94,7 +98,7 @@ class _Counted(io.RawIOBase):
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = self._source.read(len(buffer))
+        data = self._source.read(len(buffer)) or b""
         buffer[: len(data)] = data
         self._on_read(len(data))
         return len(data)

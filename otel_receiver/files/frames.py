@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import count
 
-from otel_receiver.files.content import MAX_RECORD_BYTES, ZSTD_MAGIC, unzstd
+from otel_receiver.compression import unzstd
+from otel_receiver.files.content import MAX_RECORD_BYTES, ZSTD_MAGIC
 from otel_receiver.files.outcome import Unreadable
 from otel_receiver.files.records import Record
 
@@ -18,7 +19,7 @@ _CUT_SHORT = "the last message is cut short"
 def length_prefixed(blocks: Iterator[bytes]) -> Iterator[Record]:
     """With `compression: zstd`, the Collector compresses each message by itself."""
     for number, frame in _frames(blocks, lambda start: 4 + int.from_bytes(start[:4])):
-        message = unzstd(frame[4:]) if frame.startswith(ZSTD_MAGIC, 4) else frame[4:]
+        message = unzstd(frame[4:], MAX_RECORD_BYTES) if frame.startswith(ZSTD_MAGIC, 4) else frame[4:]
         yield Record(number, message or b"", "the zstd frame is damaged" if message is None else "")
 
 

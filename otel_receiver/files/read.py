@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import BinaryIO, TypeVar, cast
 
 from otel_receiver.decode import DecodeError
-from otel_receiver.files.content import Content
+from otel_receiver.files.content import ByName, Content
 from otel_receiver.files.exports import Export
 from otel_receiver.files.formats import KNOWN, Database, Kind, Timeline, Unrelated, format_of
 from otel_receiver.files.gather import Gatherer
@@ -124,8 +124,7 @@ class _Reader:
 
     def _open(self, file: File, stack: ExitStack, on_skip: OnSkip) -> tuple[Kind, Iterator[Record]] | None:
         try:
-            source = sys.stdin.buffer if file.path == STANDARD_INPUT else stack.enter_context(file.path.open("rb"))
-            content = Content(source, self._advance)
+            content = Content(_source_of(file, stack), self._advance)
             format = format_of(file, content)
         except (OSError, Unreadable) as error:
             on_skip(Skip(file.name, 0, getattr(error, "strerror", None) or str(error)))
@@ -177,6 +176,12 @@ class _Reader:
                     yield from self._entries(file, program, opened[1], self._outcome.skipped)
             except Unrelated:
                 self._outcome.skipped(Skip(file.name, 0, "it was replaced while the others were read"))
+
+
+def _source_of(file: File, stack: ExitStack) -> BinaryIO | ByName:
+    if file.path == STANDARD_INPUT:
+        return sys.stdin.buffer
+    return ByName(file.path) if file.size else stack.enter_context(file.path.open("rb"))
 
 
 def _each(file: File, records: Iterator[Record], read: Callable[[Record], T | None], on_skip: OnSkip) -> Iterator[T]:

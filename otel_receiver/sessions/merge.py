@@ -14,7 +14,8 @@ from otel_receiver.sessions.openclaw.database import Database
 from otel_receiver.sessions.programs import Transcripts, transcript_readers
 from otel_receiver.sessions.threads import Document, Source
 
-MAX_OPEN_TRANSCRIPTS = 128
+MAX_OPEN_TRANSCRIPTS = 2000
+"""Each holds a block or two of its file, from its first entry until its last."""
 STEPS_PER_BATCH = 512
 
 Entry = tuple[float, Any, Transcripts, Source]
@@ -57,17 +58,20 @@ class Merge:
         unopened = sorted(self._put_off, key=lambda put_off: put_off[:2], reverse=True)
         heads: list[tuple[float, int, Entry, Iterator[Entry]]] = []
         steps: list[Step] = []
+        now, late = 0.0, 0
         while heads or unopened:
             if unopened and (not heads or (unopened[-1][0] <= heads[0][0] and len(heads) < MAX_OPEN_TRANSCRIPTS)):
-                _, order, entries = unopened.pop()
+                start, order, entries = unopened.pop()
+                late += 0 < start < now
                 if first := next(entries, None):
                     heappush(heads, (first[0], order, first, entries))
                 continue
             _, order, (time, entry, reader, source), entries = heads[0]
+            now = max(now, time)
             try:
                 steps += source.labelled(reader.steps(time, entry, source))
-            except RecursionError:
-                self._on_skip(f"session {source.conversation}: an entry is nested too deeply")
+            except Exception as error:  # noqa: BLE001 - one entry must not cost the others
+                self._on_skip(f"session {source.conversation}: an entry cannot be read ({type(error).__name__})")
             if following := next(entries, None):
                 heapreplace(heads, (following[0], order, following, entries))
             else:
@@ -75,6 +79,11 @@ class Merge:
             if len(steps) >= STEPS_PER_BATCH:
                 self._receiver.add_steps(steps)
                 steps = []
+        if late:
+            self._on_skip(
+                f"over {MAX_OPEN_TRANSCRIPTS:,} sessions overlap in time, so {late:,} were counted but not judged"
+                " together with their subagents; read fewer folders at once"
+            )
         for reader in self.readers.values():
             steps += reader.threads.settle()
         self._receiver.add_steps(steps)

@@ -33,6 +33,7 @@ def test_a_dismissal_lifts_the_stop_and_the_same_loop_goes_on(tmp_path):
         id = incident_of(service, "c1")["id"]
         answer = service.post(f"/api/incidents/{id}/dismiss", {"by": "on-call"}).body
         assert (answer["stop_lifted"], answer["dismissed"]["by"]) == (True, "on-call")
+        assert (answer["suggestion"]["outcome"], answer["suggestion"]["setting"]) == ("proven", "allow_loops")
         service.process.kill()
     with running("serve", "--prevent-cyclic-delegation", log_dir=tmp_path) as service:
         service.ring(RING, 40, sessionId="c1")

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from datetime import datetime
 
-from otel_receiver.sessions.openclaw.database import zstd
+from otel_receiver.compression import zstd
 
 COMPRESSED_FROM = 700
 

@@ -178,7 +178,7 @@ def test_a_damaged_row_costs_only_itself(tmp_path):
     assert places(sink) == {("a", "ops", "")}
     assert sink.usage()[0] == 1
     [skipped] = sink.skipped
-    assert "entry 0 of session a: the compressed entry is damaged" in str(skipped)
+    assert "entry 0 of session a: the compressed entry is damaged, or over 32 MiB" in str(skipped)
 
 
 def test_reading_leaves_the_folder_as_it_was(tmp_path):

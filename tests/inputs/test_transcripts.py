@@ -17,6 +17,7 @@ from tests.inputs.builders import (
     jsonl,
     tool_use,
 )
+from tests.inputs.sessions import write
 from tests.secret import SECRET
 
 TEXT = {"type": "text", "text": "Hello"}
@@ -182,11 +183,19 @@ def test_calls_whose_results_were_not_recorded_still_count(read):
     assert len(read({"s.jsonl": [claw_lap(at)[0] for at in range(1, 6)]}).of(ToolCall)) == 5
 
 
-def test_more_transcripts_than_may_be_open_at_once(read, monkeypatch):
+def test_more_transcripts_than_may_be_open_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr("otel_receiver.sessions.merge.MAX_OPEN_TRANSCRIPTS", 2)
-    sink = read({f"{number}.jsonl": claw_lap(1) + claw_lap(9) for number in range(5)})
+    write(tmp_path, {f"{number}.jsonl": claw_lap(1) + claw_lap(9) for number in range(5)})
+    sink = analyze(tmp_path)
     assert len(sink.of(ToolCall)) == 10
     assert sink.progress[-1][0] == sink.progress[-1][1]
+    assert "3 were counted but not judged together" in str(sink.skipped[0])
+
+
+def test_hundreds_of_sessions_that_were_resumed_later_leave_the_others_in_order(read):
+    idle = {f"idle-{number}.jsonl": claw_lap(0) + claw_lap(90) for number in range(300)}
+    sink = read(idle | {"a.jsonl": claw_lap(1) + claw_lap(3), "b.jsonl": claw_lap(2) + claw_lap(4)})
+    assert "".join(call.conversation for call in sink.of(ToolCall) if "idle" not in call.conversation) == "abab"
 
 
 THINKING = {"type": "thinking", "thinking": "Hmm"}

@@ -5,7 +5,7 @@ import msgspec
 from engine.steps import ToolCall
 from otel_receiver.coverage import Coverage
 from otel_receiver.entries import Positions
-from otel_receiver.sessions.watch import Watcher, watcher
+from otel_receiver.sessions.watch import Watcher, file, watcher
 from otel_receiver.watch_memory import WatchMemory
 from tests.inputs.builders import T0, Sink, claude_lap, claw_lap, iso, jsonl
 from tests.secret import SECRET
@@ -33,8 +33,8 @@ def laps(*times):
 
 def write(path, text, mode="a", at=0):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open(mode) as file:
-        file.write(text)
+    with path.open(mode) as stream:
+        stream.write(text)
     os.utime(path, (T0 + at, T0 + at))
 
 
@@ -139,3 +139,13 @@ def test_a_missing_folder_is_an_error_before_a_run_folder_is_made(tmp_path):
     result = run("serve", "--port=0", "--otlp-grpc-port=0", "--otlp-http-port=0", "--watch=missing", cwd=tmp_path)
     assert (result.returncode, "--watch missing: no such folder" in result.stderr) == (2, True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_session_is_known_by_its_start_however_it_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(file, "BACKLOG_BYTES", 40_000)
+    housekeeping = jsonl([{"type": "progress"}])
+    write(tmp_path / "s.jsonl", housekeeping * 500 + laps(-9000) + housekeeping * 3000)
+    watched = Watched(tmp_path)
+    watched.poll(3)
+    write(tmp_path / "s.jsonl", laps(1, 2))
+    assert watched.poll() == [1, 2]

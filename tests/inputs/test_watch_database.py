@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 from otel_receiver.sessions.watch import watcher
-from tests.inputs.builders import claw_lap, iso, jsonl
+from tests.inputs.builders import analyze, claw_lap, iso, jsonl
 from tests.inputs.claw_database import ClawDatabase
 from tests.inputs.restarts import ENDINGS, Restartable
 from tests.inputs.test_watch import Watched, write
@@ -127,3 +127,11 @@ def test_a_folder_of_idle_sessions_is_not_complained_of(tmp_path, caplog):
     write(tmp_path / "a.jsonl", jsonl(laps(-9000)), at=-9000)
     assert Watched(tmp_path).poll(3) == []
     assert not caplog.messages
+
+
+def test_rows_without_their_keys_cost_only_themselves(tmp_path):
+    database, watched = ClawDatabase(tmp_path), Watched(tmp_path)
+    database.sql.execute("INSERT INTO transcript_events (session_id) VALUES (NULL), ('a')")
+    database.add("b", laps(1))
+    assert watched.poll(2) == [1]
+    assert analyze(tmp_path).usage()[0] == 1

@@ -1,11 +1,10 @@
-"""Reads OpenClaw's SQLite database while it is written, and never writes to it or beside it.
+"""Reads OpenClaw's SQLite database while it is written, and never writes to it.
 
 Each row of `transcript_events` is an entry, as a line of a transcript is. Every query is short, since an open one
 would keep the writer from emptying its log.
 """
 
 import sqlite3
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,19 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine.steps import clip
+from otel_receiver.compression import unzstd
 from otel_receiver.decode import DecodeError
 from otel_receiver.sessions.openclaw.kin import Indexed, Kin, Session, root_of
 from otel_receiver.sessions.openclaw.transcripts import agent_of
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 SUFFIX = ".sqlite"
 ROWS_PER_QUERY = 64
 MAX_ROW_BYTES = 32 << 20
 BUSY_SECONDS = 0.05
+
+_SESSION = "coalesce(CAST(session_id AS TEXT), '')"
 
 
 class NotSessions(DecodeError):
@@ -42,12 +39,10 @@ class Row(NamedTuple):
     compressed: bool
 
     def text(self) -> bytes:
-        if not self.compressed:
-            return self.stored
-        try:
-            return zstd.ZstdDecompressor().decompress(self.stored, MAX_ROW_BYTES)
-        except zstd.ZstdError:
-            raise DecodeError("the compressed entry is damaged") from None
+        text = unzstd(self.stored, MAX_ROW_BYTES) if self.compressed else self.stored
+        if text is None:
+            raise DecodeError(f"the compressed entry is damaged, or over {MAX_ROW_BYTES >> 20} MiB")
+        return text
 
 
 class Database:
@@ -67,13 +62,13 @@ class Database:
 
     def sessions(self) -> list[tuple[str, float]]:
         """Each session's id, and the time of its earliest entry."""
-        return self._all("SELECT CAST(session_id AS TEXT), min(created_at) / 1e3 FROM transcript_events GROUP BY 1")
+        return self._all(f"SELECT {_SESSION}, coalesce(min(created_at) / 1e3, 0) FROM transcript_events GROUP BY 1")
 
     def rows_of(self, session: str, limit: int = ROWS_PER_QUERY) -> Iterator[Row]:
         after = -1
         while rows := self._rows("session_id = ? AND seq > ? ORDER BY seq LIMIT ?", session, after, limit):
             yield from rows
-            after = rows[-1].place
+            after = max(rows[-1].place, after + 1)
 
     def rows_from(self, number: int, limit: int = ROWS_PER_QUERY) -> list[Row]:
         return self._rows("rowid >= ? ORDER BY rowid LIMIT ?", number, limit)
@@ -99,7 +94,7 @@ class Database:
         # Later versions compress each long entry.
         packed = "event_zstd" if "event_zstd" in self._columns() else "NULL"
         stored = f"CAST(coalesce(event_json, {packed}, '') AS BLOB), event_json IS NULL"
-        fields = f"rowid, CAST(session_id AS TEXT), seq, {stored}"
+        fields = f"rowid, {_SESSION}, coalesce(CAST(seq AS INTEGER), 0), {stored}"
         return list(map(Row._make, self._all(f"SELECT {fields} FROM transcript_events WHERE {condition}", *values)))
 
     def _kin(self, session: str) -> Kin:

@@ -10,6 +10,9 @@ from otel_receiver.sessions.threads import MAX_THREADS, Call, Thread
 
 UNNAMED = "subagent"
 
+MAX_OF_ONE_CALLER = 256
+"""Of launches with one task that no session has claimed, and of those that one agent waits for."""
+
 _TASK_STARTS = ("[Subagent Task]:", "[Subagent Task]")
 _TASK_END = "\n\nBegin. "
 
@@ -27,6 +30,7 @@ class Subagents:
     """A launch is known by its task from the call on, and by the subagent's run id and key from the call's receipt."""
 
     def __init__(self, counts: Counts, digester: Digester) -> None:
+        self._counts = counts
         self._digester = digester
         self._by_task: BoundedMap[int, list[Launch]] = BoundedMap(MAX_THREADS, counts.count_eviction)
         self._by_name: BoundedMap[str, Launch] = BoundedMap(2 * MAX_THREADS, counts.count_eviction)
@@ -38,7 +42,8 @@ class Subagents:
         if isinstance(task, str):
             key = self._digester.prompt(task.strip())
             others = [other for other in self._by_task.get(key, []) if not (other.claimed or other.ended)]
-            self._by_task.put(key, [*others[-MAX_THREADS:], launch])
+            self._counts.evicted += len(others) >= MAX_OF_ONE_CALLER
+            self._by_task.put(key, [*others[1 - MAX_OF_ONE_CALLER :], launch], min(len(others) + 1, MAX_OF_ONE_CALLER))
 
     def receipt(self, caller: Thread, call_id: str, names: tuple[str, ...]) -> bool:
         """True if the call stays open until the subagent answers. Without names, nothing was started."""
@@ -49,7 +54,10 @@ class Subagents:
         launch.accepted = True
         launch.ended |= not names
         if not launch.ended:
-            self._awaited.put(caller, self._awaited.get(caller, set())).add(launch)
+            awaited = self._awaited.get(caller, set())
+            if len(awaited) < MAX_OF_ONE_CALLER:
+                awaited.add(launch)
+            self._awaited.put(caller, awaited, len(awaited))
         return not launch.ended
 
     def claim(self, names: tuple[str, ...], prompt: str) -> Launch | None:

@@ -13,7 +13,8 @@ BACKLOG_BYTES = 8 << 20
 CONTEXT_BYTES = 1 << 20
 """Read without counting before the place at which a file is taken up, to pair the calls that were open there."""
 MAX_LINE_BYTES = 32 << 20
-MAX_UNKNOWN_LINES = 100
+MAX_UNKNOWN_LINES = 1000
+"""A file is no session if so many lines at its start do not show it to be one."""
 MARK_BYTES = 128
 
 
@@ -82,7 +83,10 @@ class FollowedFile(Followed):
         self.offset = 0
         if start > 0:
             stream.seek(0)
-            self._entry(reading, stream.readline(CONTEXT_BYTES), report=False)
+            for _ in range(MAX_UNKNOWN_LINES):
+                self._entry(reading, stream.readline(MAX_LINE_BYTES), report=False)
+                if self.reader or stream.tell() >= min(start, BACKLOG_BYTES):
+                    break
             stream.seek(start - 1)
             self.offset = start - 1 + len(stream.readline(MAX_LINE_BYTES))
 

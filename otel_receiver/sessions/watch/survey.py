@@ -8,7 +8,7 @@ from pathlib import Path
 from otel_receiver.decode import DecodeError
 from otel_receiver.sessions.openclaw.database import SUFFIX, Database
 from otel_receiver.sessions.programs import PROGRAMS
-from otel_receiver.sessions.watch.file import CONTEXT_BYTES, program_in
+from otel_receiver.sessions.watch.file import CONTEXT_BYTES, MAX_UNKNOWN_LINES, program_in
 
 MAX_PROBES = 200
 """In each scan of a folder."""
@@ -50,5 +50,5 @@ def _holds_sessions(path: Path) -> bool:
                 database.check()
             return True
         with path.open("rb") as file:
-            return any(map(program_in, file.read(CONTEXT_BYTES).split(b"\n", 100)[:100]))
+            return any(map(program_in, file.read(CONTEXT_BYTES).split(b"\n")[:MAX_UNKNOWN_LINES]))
     return False

@@ -1,5 +1,6 @@
 """Finds the sessions under some folders, and gives each its turn to be read. No poll takes long."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,6 +27,8 @@ OVERHEAD_BYTES_PER_POLL = 8 << 20
 OPENING_BYTES = 8 << 10
 """What opening a file takes of that, so that many small files cannot make a poll long."""
 MAX_FILES = 100_000
+
+_log = logging.getLogger(__name__)
 
 
 class Watcher:
@@ -86,8 +89,14 @@ class Watcher:
         while queue and poll.has_room:
             _, key = heappop(queue)
             file, more = self._behind[key], False
-            with suppress(OSError):
+            try:
                 more = file.read(self._reading, queue[0][0] if queue else NEVER, poll)
+            except OSError:
+                pass
+            except Exception:  # noqa: BLE001 - one file must not stop the others
+                self.counts.errors += 1
+                if self.counts.errors.bit_count() == 1:
+                    _log.exception("Could not read %r", file.path)
             poll.overhead -= OPENING_BYTES
             if more:
                 heappush(queue, (file.turn, key))
