@@ -1,7 +1,6 @@
-"""The velocity alert's routes, and the pause that goes with them."""
+"""The velocity alert's routes."""
 
 import asyncio
-from functools import partial
 from heapq import nlargest
 from time import time
 from typing import Any
@@ -55,16 +54,10 @@ def velocity_routes(backend: Backend) -> list[web.RouteDef]:
             raise refusal(web.HTTPBadRequest, "invalid settings", detail) from None
         return await read_config(request)
 
-    async def pause(paused: bool, _: web.Request) -> web.Response:
-        backend.set_stopped(None, paused)
-        return reply({"ok": True, "paused": paused})
-
     return [
         web.get("/api/alerts/velocity", status),
         web.get("/api/alerts/velocity/config", read_config),
         web.post("/api/alerts/velocity/config", change_config),
-        web.post("/api/budget/pause", partial(pause, True)),
-        web.post("/api/budget/resume", partial(pause, False)),
     ]
 
 

@@ -6,21 +6,25 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from subprocess import DEVNULL, PIPE
+from time import time
 from typing import Annotated
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engine.rules import Amount, about
-from engine.views import Change
+from engine.views import Change, Trip, Views
 from exporters.delivery.queue import DeliveryQueue
-from exporters.delivery.sender import Delivered, Outcome, Rejected, Sender
+from exporters.delivery.sender import Delivered, Outcome, Rejected, Retryable, Sender
 from exporters.notify.settings import check_urls
 from exporters.protocol import Exporter
 from exporters.text import printable
 
+WEBHOOK, COMMAND = "stop_webhook", "stop_command"
 MAX_RUNNING = 8
 MAX_WAITING = 10_000
 PATIENCE = 300.0
@@ -51,89 +55,158 @@ class StopHookSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return "StopHookSettings(...)"
 
     @property
-    def configured(self) -> bool:
-        return bool(self.stop_webhook_url or self.stop_command)
+    def hooks(self) -> tuple[str, ...]:
+        return (WEBHOOK,) * bool(self.stop_webhook_url) + (COMMAND,) * bool(self.stop_command)
+
+
+class OwedCalls:
+    """Remembers across restarts which hooks have yet to hear of each stop. This one remembers nothing."""
+
+    def owed(self, key: str) -> tuple[float, tuple[str, ...]] | None:
+        """The time of the latest change that was noted for this subject, and the hooks that it is owed to."""
+        return None
+
+    def owe(self, key: str, time: float, hooks: tuple[str, ...]) -> None:
+        pass
 
 
 class StopHook(Exporter):
-    def __init__(self, settings: StopHookSettings, *, session_id: str) -> None:
+    def __init__(
+        self, settings: StopHookSettings, *, session_id: str, views: Views | None = None, calls: OwedCalls | None = None
+    ) -> None:
+        """With `views` and `calls`, it makes at its start the calls that an earlier process did not get to."""
+        self._settings = settings
         self._session_id = session_id
-        self._senders: dict[str, Sender[Details]] = {}
-        if settings.stop_webhook_url:
-            self._senders["stop_webhook"] = _Webhook(settings.stop_webhook_url)
-        if settings.stop_command:
-            self._senders["stop_command"] = _Command(settings.stop_command, settings.stop_command_timeout)
-        self._queues: list[DeliveryQueue[Details]] = [
-            DeliveryQueue(name, MAX_WAITING, when_full="drop_newest", concurrency=MAX_RUNNING, give_up_after=PATIENCE)
-            for name in self._senders
-        ]
+        self._views = views
+        self._calls = calls or OwedCalls()
+        self._queues: dict[str, DeliveryQueue[Change]] = {
+            hook: DeliveryQueue(
+                hook,
+                MAX_WAITING,
+                when_full="drop_newest",
+                concurrency=MAX_RUNNING,
+                give_up_after=PATIENCE,
+                stored=calls is not None,
+            )
+            for hook in (WEBHOOK, COMMAND)
+        }
 
     async def start(self) -> None:
-        for queue in self._queues:
-            queue.start(self._senders[queue.name])
+        for change in _standing_stops(self._views, time()) if self._views else ():
+            noted, hooks = self._calls.owed(change.key) or (0.0, ())
+            if noted < change.time:
+                self._queue(change, self._settings.hooks)
+            elif hooks:
+                self._queue(change, tuple(hook for hook in hooks if hook in self._settings.hooks))
+        for hook, queue in self._queues.items():
+            queue.start(_Caller(partial(self._call, hook)))
+
+    def reconfigure(self, settings: StopHookSettings) -> None:
+        """Pending calls go to the new address or command, and those of a hook that was removed are dropped."""
+        self._settings = settings
+        for hook, queue in self._queues.items():
+            for change in () if hook in settings.hooks else queue.items():
+                queue.withdraw(change.key)
+                self._settle(hook, change)
 
     def changed(self, changes: Sequence[Change]) -> None:
         for change in changes:
-            for queue in self._queues:
-                if change.kind in ("tripped", "stop_ignored"):
-                    queue.put(change.key, _details(change, self._session_id))
-                elif change.kind == "resumed":
-                    # A late stop must not end a run that has been resumed.
+            if change.kind in ("tripped", "stop_ignored"):
+                self._queue(change, self._settings.hooks)
+            elif change.kind == "resumed":
+                # A late stop must not end a run that has been resumed.
+                for queue in self._queues.values():
                     queue.withdraw(change.key)
 
     def health(self) -> dict[str, int]:
-        return {name: count for queue in self._queues for name, count in queue.health().items()}
+        return {name: count for hook in self._settings.hooks for name, count in self._queues[hook].health().items()}
 
     async def shutdown(self, timeout: float) -> None:
-        await asyncio.gather(*(queue.shutdown(timeout) for queue in self._queues))
+        await asyncio.gather(*(queue.shutdown(timeout) for queue in self._queues.values()))
+
+    def _queue(self, change: Change, hooks: tuple[str, ...]) -> None:
+        self._calls.owe(change.key, change.time, hooks)
+        for hook in hooks:
+            self._queues[hook].put(change.key, change)
+
+    async def _call(self, hook: str, change: Change) -> Outcome:
+        call = _post if hook == WEBHOOK else _run_command
+        outcome = await call(self._settings, _details(change, self._session_id))
+        if not isinstance(outcome, Retryable):
+            self._settle(hook, change)
+        return outcome
+
+    def _settle(self, hook: str, change: Change) -> None:
+        noted, hooks = self._calls.owed(change.key) or (0.0, ())
+        if noted == change.time:
+            self._calls.owe(change.key, noted, tuple(other for other in hooks if other != hook))
 
 
-class _Webhook(Sender[Details]):
-    def __init__(self, url: str) -> None:
-        self._url = url
+class _Caller(Sender[Change]):
+    def __init__(self, call: Callable[[Change], Awaitable[Outcome]]) -> None:
+        self._call = call
 
-    async def send(self, batch: list[Details]) -> Outcome:
-        # Every command imports the settings above, and most have no use for an HTTP client.
-        from exporters.delivery.webhook import post_json
-
-        return await post_json(self._url, batch[0])
+    async def send(self, batch: list[Change]) -> Outcome:
+        return await self._call(batch[0])
 
 
-class _Command(Sender[Details]):
-    """Never retried, since a command may not be safe to repeat. Its output could hold secrets, and is dropped."""
+def _standing_stops(views: Views, now: float) -> Iterator[Change]:
+    """For each stop that holds, the latest change that called for the hooks."""
 
-    def __init__(self, argv: tuple[str, ...], timeout: float) -> None:
-        self._argv = argv
-        self._timeout = timeout
+    def change_of(trip: Trip) -> Change:
+        return Change("stop_ignored" if trip.complained else "tripped", max(trip.time, trip.complained), trip=trip)
 
-    async def send(self, batch: list[Details]) -> Outcome:
-        [details] = batch
-        variables = {f"STOP_{name.upper()}": printable(str(details[name] or "")) for name in VARIABLES}
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *self._argv,
-                stdin=PIPE,
-                stdout=DEVNULL,
-                stderr=DEVNULL,
-                env=os.environ | variables,
-                start_new_session=True,
+    if paused := views.paused():
+        yield change_of(paused.trip)
+    for head in views.incidents():
+        if head.trip and (incident := views.incident(head, now)):
+            state = next((each for each in incident.alerts if each.alert.finding.key == head.trip.alert), None)
+            whose = incident.conversation
+            yield replace(
+                change_of(head.trip),
+                key=head.key,
+                conversation_id=whose.id,
+                service=whose.service,
+                state=state,
+                trace=whose.trace,
             )
-        except (OSError, ValueError) as error:
-            return Rejected(f"could not be started: {getattr(error, 'strerror', None) or error}")
-        try:
-            assert process.stdin
-            # A quick command may have ended already, and then uvloop refuses the write.
-            with suppress(RuntimeError):
-                process.stdin.write(f"{json.dumps(details)}\n".encode())
-            process.stdin.close()
-            status = await asyncio.wait_for(process.wait(), self._timeout)
-        except TimeoutError:
-            return Rejected(f"killed after {self._timeout:g} s")
-        finally:
-            if process.returncode is None:
-                _kill(process)
-                await process.wait()
-        return Rejected(f"exited with status {status}") if status else Delivered()
+
+
+async def _post(settings: StopHookSettings, details: Details) -> Outcome:
+    # Every command imports the settings above, and most have no use for an HTTP client.
+    from exporters.delivery.webhook import post_json
+
+    return await post_json(settings.stop_webhook_url, details)
+
+
+async def _run_command(settings: StopHookSettings, details: Details) -> Outcome:
+    """Never retried, since a command may not be safe to repeat. Its output could hold secrets, and is dropped."""
+    variables = {f"STOP_{name.upper()}": printable(str(details[name] or "")) for name in VARIABLES}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *settings.stop_command,
+            stdin=PIPE,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
+            env=os.environ | variables,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        return Rejected(f"could not be started: {getattr(error, 'strerror', None) or error}")
+    try:
+        assert process.stdin
+        # A quick command may have ended already, and then uvloop refuses the write.
+        with suppress(RuntimeError):
+            process.stdin.write(f"{json.dumps(details)}\n".encode())
+        process.stdin.close()
+        status = await asyncio.wait_for(process.wait(), settings.stop_command_timeout)
+    except TimeoutError:
+        return Rejected(f"killed after {settings.stop_command_timeout:g} s")
+    finally:
+        if process.returncode is None:
+            _kill(process)
+            await process.wait()
+    return Rejected(f"exited with status {status}") if status else Delivered()
 
 
 def _details(change: Change, session_id: str) -> Details:

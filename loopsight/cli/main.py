@@ -5,6 +5,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -36,7 +37,8 @@ class Command(Struct):
 def _serve(arguments: argparse.Namespace, settings: Settings) -> int:
     from loopsight.http.server import run_loop, serve
 
-    run_loop(serve(settings, shared=arguments.command == "serve"))
+    load = partial(configure.load, vars(arguments), os.environ, COMMANDS[arguments.command].sections)
+    run_loop(serve(settings, load, shared=arguments.command == "serve"))
     return 0
 
 

@@ -8,13 +8,19 @@ from aiohttp import web
 from compat_http.problem import conflict, problem
 from compat_http.wire import id_from, name_from, read_object, refusal, reply
 from engine.steps import ALL_CONVERSATIONS, DEFAULT_CONVERSATION
-from loopsight.runtime.pipeline import Pipeline
+from loopsight.http.durable import durable_reply
+from loopsight.http.stops_api import stops_routes
+from loopsight.runtime.run import Run
 
 MAX_IDS = 1000
 
 
-def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
-    views = pipeline.views
+def breaker_routes(run: Run) -> list[web.RouteDef]:
+    views, pipeline = run.views, run.pipeline
+
+    async def pause(paused: bool, _: web.Request) -> web.Response:
+        pipeline.set_stopped(None, paused)
+        return await durable_reply(run, {"paused": paused})
 
     async def set_stopped(stopped: bool, request: web.Request) -> web.Response:
         id, service = id_from(request.match_info["id"]), _service_of(request)
@@ -25,7 +31,7 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
             raise refusal(web.HTTPBadRequest, "not a conversation", "use /api/budget/pause and /api/budget/resume")
         pipeline.set_stopped(id, stopped, service)
         state = "stop_requested" if stopped else "paused" if views.paused() else "running"
-        return reply({"ok": True, "conversation_id": found[0].id if found else id, "state": state})
+        return await durable_reply(run, {"conversation_id": found[0].id if found else id, "state": state})
 
     async def verdict(request: web.Request) -> web.Response:
         if refused := views.verdict(id_from(request.match_info["id"]), _service_of(request)):
@@ -51,6 +57,9 @@ def breaker_routes(pipeline: Pipeline) -> list[web.RouteDef]:
         web.post(r"/api/conversations/{id:[\s\S]+}/resume", partial(set_stopped, False)),
         web.get(r"/api/conversations/{id:[\s\S]+}/verdict", verdict),
         web.post("/api/verdicts", verdicts),
+        web.post("/api/budget/pause", partial(pause, True)),
+        web.post("/api/budget/resume", partial(pause, False)),
+        *stops_routes(run),
     ]
 
 

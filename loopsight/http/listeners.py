@@ -14,6 +14,10 @@ BESIDE_A_COLLECTOR = "loopsight serve --otlp-grpc-port 14317 --otlp-http-port 14
 _NO_SUCH_FAMILY = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
+class PortInUse(UsageError):
+    pass
+
+
 def check_exposure(settings: Listening) -> None:
     if not settings.token and not is_loopback(settings.host):
         raise UsageError(f"--host {settings.host} lets other machines in, so it needs --token or LOOPSIGHT_TOKEN")
@@ -36,7 +40,8 @@ def listen(host: str, port: int, flag: str) -> list[socket.socket]:
                 continue
             for opened in sockets:
                 opened.close()
-            raise UsageError(_explain(error, host, port, flag)) from None
+            kind = PortInUse if error.errno == errno.EADDRINUSE else UsageError
+            raise kind(_explain(error, host, port, flag)) from None
         port = port_of(sockets)
     return sockets
 

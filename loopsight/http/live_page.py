@@ -8,6 +8,7 @@ from time import monotonic
 from aiohttp import web
 
 from exporters.summary_types import Summary
+from loopsight.config.settings import Reporting
 
 MIN_LIFETIME = 1.0
 REST_PER_SECOND_OF_WORK = 9
@@ -26,11 +27,14 @@ class LivePage:
     """The shell carries its own style and scripts."""
 
     def __init__(
-        self, summary: Callable[[], Awaitable[Summary]], *, title: str, trace_url: str, otlp_ports: dict[str, int]
+        self,
+        summary: Callable[[], Awaitable[Summary]],
+        *,
+        reporting: Callable[[], Reporting],
+        otlp_ports: dict[str, int],
     ) -> None:
         self._summary = summary
-        self._title = title
-        self._trace_url = trace_url
+        self._reporting = reporting
         self._otlp_ports = otlp_ports
         self._rendering = asyncio.Lock()
         self._body = b""
@@ -58,7 +62,8 @@ class LivePage:
     def _render(self, summary: Summary) -> bytes:
         from exporters.pages.render import render_summary
 
-        page = render_summary(summary, title=self._title, trace_url=self._trace_url, otlp_ports=self._otlp_ports)
+        shown = self._reporting()
+        page = render_summary(summary, title=shown.report_title, trace_url=shown.trace_url, otlp_ports=self._otlp_ports)
         return page.encode()
 
 

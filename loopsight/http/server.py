@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -15,15 +15,19 @@ from exporters.otel.forward import Forwarder
 from loopsight.config.settings import Settings, UsageError
 from loopsight.http import listeners
 from loopsight.http.slow_headers import refuse_slow_headers
+from loopsight.http.standby import Standby
+from loopsight.http.takeover import Ports, ToldToEnd, claim_run
 from loopsight.http.web_app import make_app
 from loopsight.runtime import console
 from loopsight.runtime.garbage import calm_garbage_collector
+from loopsight.runtime.opening import carries_on
+from loopsight.runtime.secret import secret_for
 from loopsight.runtime.service import Service
+from loopsight.runtime.signals import Signals
 from otel_receiver.transport import Forward
 
 DRAIN_SECONDS = 2.0
 IDLE_CONNECTION_SECONDS = 120.0
-_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 T = TypeVar("T")
 
@@ -38,37 +42,43 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-async def serve(settings: Settings, *, shared: bool) -> None:
-    terminal = console.attach(alerts=not settings.output.no_console)
-    async with started(settings, shared=shared, resumable=shared) as service:
-        service.counts.append(lambda: {"console_lines_dropped": terminal.dropped})
-        loop = asyncio.get_running_loop()
-        for number in filter(None, (getattr(signal, name, None) for name in _STOP_SIGNALS)):
-            # `nohup` asks for SIGHUP to be ignored.
-            if number != getattr(signal, "SIGHUP", None) or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda *_: loop.call_soon_threadsafe(service.stopping.set))
-        calm_garbage_collector()
-        _announce(service)
-        await service.stopping.wait()
+async def serve(settings: Settings, load: Callable[[], Settings], *, shared: bool) -> None:
+    """`load` reads the settings again."""
+    terminal, signals = console.attach(alerts=not settings.output.no_console), Signals()
+    signals.listen()
+    with suppress(ToldToEnd):
+        async with started(settings, shared=shared, resumable=shared, stopping=signals.stopping) as service:
+            service.counts.append(lambda: {"console_lines_dropped": terminal.dropped})
+            calm_garbage_collector()
+            _announce(service)
+            while await signals.next_reload():
+                with service.faults.isolating("reload"):
+                    await service.reloader.reload(service.settings, load)
 
 
 @asynccontextmanager
-async def started(settings: Settings, *, shared: bool, resumable: bool) -> AsyncIterator[Service]:
-    listening = settings.listening
+async def started(
+    settings: Settings, *, shared: bool, resumable: bool, stopping: asyncio.Event | None = None
+) -> AsyncIterator[Service]:
+    """Raises ToldToEnd. What is wrong with the settings shows before any wait, while the old process still runs."""
+    listening, stopping = settings.listening, stopping or asyncio.Event()
     listeners.check_exposure(listening)
     tls = listeners.tls_context(listening)
-    wanted = {"main": (listening.port, "--port")}
-    if shared:
-        wanted["grpc"] = (settings.serving.otlp_grpc_port, "--otlp-grpc-port")
-        wanted["http"] = (settings.serving.otlp_http_port, "--otlp-http-port")
+    _check_folders(settings.serving.watch if shared else ())
+    secret = secret_for(settings, resumable=resumable)
     async with AsyncExitStack() as stack:
-        sockets = {
-            name: [stack.enter_context(each) for each in listeners.listen(listening.host, port, flag)]
-            for name, (port, flag) in wanted.items()
-        }
-        ports = {name: listeners.port_of(each) for name, each in sockets.items()}
-        forward = _forwarder(settings, ports, stack)
-        service = Service(settings, ports, shared=shared, resumable=resumable)
+        ports = Ports(settings, stack.enter_context(ExitStack()), shared=shared)
+        forward = _forwarder(settings, ports.numbers, stack)
+        standby, claimed = Standby(listening, tls), None
+        stack.push_async_callback(standby.close)
+        if carries_on(settings, resumable=resumable):
+            claimed = await claim_run(settings, ports, standby, stopping)
+            standby.stop_listening()
+        ports.open()
+        sockets = dict(ports.sockets)
+        service = Service(
+            settings, ports.numbers, secret, stopping, shared=shared, resumable=resumable, claimed=claimed
+        )
         if forward:
             service.counts.append(forward.health)
         await stack.enter_async_context(service.running())
@@ -86,7 +96,15 @@ async def started(settings: Settings, *, shared: bool, resumable: bool) -> Async
         stack.callback(asyncio.create_task(refuse_slow_headers(runner)).cancel)
         for listener in (each for group in sockets.values() for each in group):
             await web.SockSite(runner, listener, ssl_context=tls, backlog=listeners.BACKLOG).start()
+        assert runner.server
+        standby.hand_over(runner.server)
         yield service
+
+
+def _check_folders(folders: tuple[str, ...]) -> None:
+    for folder in folders:
+        if not Path(folder).expanduser().is_dir():
+            raise UsageError(f"--watch {folder}: no such folder")
 
 
 def _forwarder(settings: Settings, ports: dict[str, int], stack: AsyncExitStack) -> Forwarder | None:

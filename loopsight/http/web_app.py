@@ -19,7 +19,7 @@ from loopsight.http.slow_headers import HEARD
 from loopsight.http.triage_api import triage_routes
 from loopsight.runtime.service import Service
 from otel_receiver.http import hang_up_if_unread, otlp_routes
-from otel_receiver.transport import Forward
+from otel_receiver.transport import Forward, bears_token
 
 LAST_REQUESTS_SECONDS = 0.2
 """The client does not wait for its /trace requests before it calls /shutdown."""
@@ -29,14 +29,13 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def make_app(service: Service, forward: Forward | None) -> web.Application:
-    reporting, pipeline = service.settings.reporting, service.run.pipeline
+    pipeline = service.run.pipeline
     otlp_ports = {name: port for name, port in service.ports.items() if name != "main"} or {
         "http": service.ports["main"]
     }
     page = LivePage(
         partial(service.summary, brief=True),
-        title=reporting.report_title,
-        trace_url=reporting.trace_url,
+        reporting=lambda: service.settings.reporting,
         otlp_ports=otlp_ports,
     )
     own = _OwnRoutes(service, page)
@@ -45,7 +44,7 @@ def make_app(service: Service, forward: Forward | None) -> web.Application:
         *otlp_routes(service.receiver, forward),
         *own.routes(),
         *velocity_routes(pipeline),
-        *breaker_routes(pipeline),
+        *breaker_routes(service.run),
         *history_routes(service.run, tuple(service.settings.history.attributes)),
         *triage_routes(service.run),
         *silence_routes(service.run, tuple(service.settings.history.attributes)),
@@ -107,16 +106,21 @@ class _OwnRoutes:
         response.headers[hdrs.VARY] = hdrs.ACCEPT
         return response
 
-    async def _health(self, _: web.Request) -> web.Response:
+    async def _health(self, request: web.Request) -> web.Response:
         service = self._service
         failing = service.run.disk.failing
         health = {
-            "status": "degraded" if failing else "ok",
+            "status": "degraded" if failing or service.reloader.error else "ok",
             "events_ingested": 0 if service.settings.listening.disabled else service.sidecar.events_ingested,
             "alerts_raised": service.run.logs.raised.total(),
             "trace_events_stashed": service.sidecar.trace_events,
             "steps": service.run.views.steps,
         }
+        if error := service.reloader.error:
+            # This route is open to all, and the cause may quote the config.
+            token = service.settings.listening.token
+            is_trusted = not token or bears_token(request.headers.get(hdrs.AUTHORIZATION, ""), token)
+            health["config_error"] = error if is_trusted else "send the token to see the cause"
         return reply(health | {"cannot_write": failing} if failing else health)
 
     async def _shutdown(self, _: web.Request) -> web.Response:

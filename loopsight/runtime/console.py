@@ -60,7 +60,11 @@ def attach(*, alerts: bool) -> Console:
     console = Console()
     logging.getLogger().addHandler(console)
     logging.getLogger("loopsight").setLevel(logging.INFO)
-    logging.getLogger("loopsight.alerts").disabled = not alerts
+    show_alerts(alerts)
     # aiohttp logs a traceback, with the sender's bytes, for each malformed request that it has already refused.
     logging.getLogger("aiohttp.server").disabled = True
     return console
+
+
+def show_alerts(shown: bool) -> None:
+    logging.getLogger("loopsight.alerts").disabled = not shown

@@ -63,9 +63,12 @@ _Key = tuple[str, str, str, int]
 
 class Pricer:
     def __init__(self, table: Mapping[str, Price]) -> None:
+        self._catalogue: Catalogue | None = None
+        self.use_table(table)
+
+    def use_table(self, table: Mapping[str, Price]) -> None:
         self._table = {name.lower(): price for name, price in table.items()}
         self._models: dict[_Key, _Model] = {}
-        self._catalogue: Catalogue | None = None
 
     def price(self, steps: Sequence[Step]) -> None:
         for step in steps:

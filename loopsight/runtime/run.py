@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from secrets import token_hex
 from time import time
 from typing import Any
@@ -15,24 +14,29 @@ from msgspec import structs
 from engine.core import Engine
 from engine.inputs import Configure
 from engine.steps import Step
-from exporters.atomic import set_aside
+from engine.views import IncidentHead
 from exporters.live_logs import LiveLogs
+from exporters.private_files import FILE_MODE
 from exporters.reports import write_reports
 from exporters.summary_types import Summary
 from exporters.triage import Triage
 from loopsight.config.settings import Settings, UsageError
+from loopsight.history import backfill
+from loopsight.history.database import NAME as HISTORY
 from loopsight.history.database import Database, Unavailable
-from loopsight.history.recorder import Recorder, Retention, steps_recorded
+from loopsight.history.recorder import Recorder, Retention
 from loopsight.history.triage_rows import load_triage
+from loopsight.runtime import opening
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.pipeline import Pipeline
 from loopsight.runtime.prices import Pricer
 from loopsight.storage import checkpoint
 from loopsight.storage.disk import DiskHealth, LineFile
-from loopsight.storage.intake_journal import MAX_JOURNAL_BYTES, IntakeJournal
+from loopsight.storage.intake_journal import IntakeJournal
 from loopsight.storage.replay import Replay
-from loopsight.storage.restore import restore
 from loopsight.storage.run_folder import RunFolder, make_root
+from loopsight.storage.shares import shares_of
+from loopsight.storage.stops import StopKeeper
 from loopsight.storage.timeline import Header, Timeline
 from loopsight.storage.versions import FORMAT_VERSION, FormatError
 
@@ -40,41 +44,39 @@ CHECKPOINT_SECONDS = 60.0
 RETRY_SECONDS = 5.0
 CHECKPOINT_BYTES = 32 << 20
 """Bounds the timeline that a restart replays."""
-ALERT_LOG_SHARE = 32
-"""alerts.log, and the one before it, may each take this fraction of the disk cap."""
-JOURNAL_SHARE = 8
-TIMELINE_SHARE = 4
-"""The history has the rest."""
+UNRECORDED = ".unrecorded"
+"""A run's folder has this file for as long as the history may lack some of the run."""
 
 _log = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, settings: Settings, pricer: Pricer, faults: Faults, *, resumable: bool) -> None:
+    def __init__(
+        self, settings: Settings, pricer: Pricer, faults: Faults, *, resumable: bool, claimed: RunFolder | None = None
+    ) -> None:
+        """Unless its folder has been `claimed` for it, this raises InUse where another process has the run."""
+        self.settings = settings
         self.disk = DiskHealth()
         self.session_id = token_hex(8)
         self.folder: RunFolder | None = None
         self.journal: IntakeJournal | None = None
         self.database: Database | None = None
-        self._history_bytes = 0
+        self.stops: StopKeeper | None = None
         self._restored_entries = 0, 0
         self.watched: dict[str, tuple[int, int]] = {}
         self.earlier_coverage: list[dict[str, Any]] = []
-        self._settings = settings
         self._timeline: Timeline | None = None
         self._alert_log: LineFile | None = None
         self._configuration = settings.configuration()
         self._engine = Engine(self._configuration, faults)
-        self._cap = settings.output.max_disk_mb << 20
+        self._shares = shares_of(settings.output.max_disk_mb, resumable=resumable)
         if not settings.listening.disabled:
-            try:
-                self._open(faults, resumable)
-            except OSError as error:
-                where = error.filename or settings.output.log_dir
-                raise UsageError(f"cannot write to {where}: {error.strerror}. Choose another --log-dir") from None
+            with opening.explaining_errors(settings):
+                self._open(faults, resumable, claimed)
         self.views = self._engine.views
-        retention = Retention(settings.history.keep_days, self._history_bytes)
-        self.recorder = self.database and Recorder(self.database, self._engine, self.session_id, retention, faults)
+        self.recorder = self.database and Recorder(
+            self.database, self._engine, self.session_id, self._retention, faults
+        )
         self.pipeline = Pipeline(self._engine, self._configuration, self._timeline, pricer, faults, self.recorder)
         self.pipeline.last_entry, self.pipeline.processed_entry = self._restored_entries
         self.triage = Triage()
@@ -85,6 +87,8 @@ class Run:
         self._saved_at, self._saved_bytes, self._checkpoint_size = 0.0, 0, 0
         self._synced_bytes = self._saved_errors = 0
         self._reporting = asyncio.Lock()
+        if self.stops:
+            self._take_up_stops(self.stops, faults)
 
     @property
     def recorded(self) -> int:
@@ -96,8 +100,34 @@ class Run:
         health = {"disk_errors": self.disk.errors, "timeline_parts_removed": removed}
         return health | self.journal.health() if self.journal else health
 
+    def dismiss(self, head: IncidentHead) -> None:
+        """Calls an incident a false alarm, in a way that `make_durable` covers."""
+        self.pipeline.dismiss(head.key, head.number)
+        if self.stops:
+            self.stops.dismissed(head, time())
+        if self.recorder:
+            self.recorder.note(head.key)
+
+    async def make_durable(self) -> bool:
+        """Whether every stop, resume, pause and dismissal so far will now outlast a crash or a power loss.
+
+        True for a run that no process will carry on with, since a restart is then not meant to keep anything.
+        """
+        return await self.stops.secure(time()) if self.stops else True
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings, pipeline = settings, self.pipeline
+        configuration = settings.configuration().with_changes_of(pipeline.configuration)
+        if configuration != pipeline.configuration:
+            pipeline.configuration = configuration
+            pipeline.change_rules({})
+        if self._timeline and self.recorder:
+            self._timeline.header.reporting = structs.asdict(settings.reporting)
+            self.recorder.retention = self._retention
+
     async def sync(self) -> None:
         """Bounds what a power loss can take."""
+        await self.make_durable()
         if self.journal:
             await self.journal.sync()
         if self._timeline and self._alert_log:
@@ -117,7 +147,7 @@ class Run:
             return True
         written = self.recorded - self._saved_bytes
         # It must come before rotation removes the part that the last one points into.
-        enough = min(max(CHECKPOINT_BYTES, 4 * self._checkpoint_size), self._cap // TIMELINE_SHARE // 2)
+        enough = min(max(CHECKPOINT_BYTES, 4 * self._checkpoint_size), self._shares.timeline // 2)
         return written > enough or (written > 0 and time() - self._saved_at > CHECKPOINT_SECONDS)
 
     async def checkpoint(self, watched: dict[str, tuple[int, int]], coverage: list[dict[str, Any]]) -> None:
@@ -142,6 +172,8 @@ class Run:
         try:
             self._checkpoint_size = await checkpoint.save(self.folder.path, self._engine, head, self.recorder.written)
             self.disk.worked(checkpoint.NAME)
+            if self.stops:
+                self.stops.checkpointed(head.now)
         except OSError as error:
             self.disk.failed(checkpoint.NAME, error)
 
@@ -154,9 +186,9 @@ class Run:
             self.recorder.flush(time(), whole=True)
 
     async def write_reports(self, summary: Summary) -> bool:
-        if not self.folder or self._settings.output.no_report:
+        if not self.folder or self.settings.output.no_report:
             return False
-        reporting = self._settings.reporting
+        reporting = self.settings.reporting
         try:
             async with self._reporting:
                 await asyncio.to_thread(
@@ -180,7 +212,8 @@ class Run:
         if self.folder and self._timeline and self._alert_log:
             self._timeline.file.close()
             self._alert_log.close()
-            self.folder.release()
+            self._mark_recorded(self.folder)
+            self.folder.close()
 
     def _note(self, now: float, level: str, event: str, data: object) -> None:
         if self._timeline:
@@ -188,58 +221,64 @@ class Run:
 
     def _log_alert(self, line: str) -> None:
         if log := self._alert_log:
-            if log.size > self._cap // ALERT_LOG_SHARE:
+            if log.size > self._shares.alert_log:
                 log.rotate(log.path.with_suffix(".log.1"))
             log.append(f"{line}\n".encode(errors="replace"))
 
-    def _open(self, faults: Faults, resumable: bool) -> None:
-        log_dir = Path(self._settings.output.log_dir).expanduser()
+    @property
+    def _retention(self) -> Retention:
+        return Retention(self.settings.history.keep_days, self._shares.history)
+
+    def _open(self, faults: Faults, resumable: bool, claimed: RunFolder | None) -> None:
+        log_dir, shares = opening.log_dir_of(self.settings), self._shares
         try:
             self.database = database = Database(make_root(log_dir), self.disk)
         except FormatError as error:
             raise UsageError(f"{error}. Move that file away, or choose another --log-dir") from None
-        folder = RunFolder.take_up(log_dir) if resumable and not self._settings.serving.fresh else None
-        try:
-            restored = folder and restore(folder.path, faults, partial(steps_recorded, database))
-        except FormatError as error:
-            raise UsageError(f"{error}, or start a new run with --fresh") from None
-        if folder and restored:
-            self._carry_on(restored, folder.path)
-        elif folder:
-            _log.warning("Nothing in %s can be read, so it is left as it is and a new run begins.", folder.path)
-            folder.release()
-            folder = None
-        self.folder = folder = folder or RunFolder.create(log_dir, resumable=resumable)
-        header = Header(
-            FORMAT_VERSION,
-            self.session_id,
-            "oma_sidecar",
-            [],
-            0,
-            self._configuration,
-            structs.asdict(self._settings.reporting),
-        )
-        journal_cap = min(MAX_JOURNAL_BYTES, self._cap // JOURNAL_SHARE) if resumable else 0
-        self.journal = IntakeJournal(folder.path, journal_cap, self.disk) if resumable else None
-        timeline_cap = self._cap // TIMELINE_SHARE
-        self._history_bytes = self._cap - timeline_cap - journal_cap - 2 * self._cap // ALERT_LOG_SHARE
-        self._timeline = Timeline(folder.path, header, timeline_cap, self.disk, time())
+        if opening.carries_on(self.settings, resumable=resumable):
+            folder, restored = opening.take_up(claimed or RunFolder.claim(log_dir), database, faults)
+        else:
+            folder, restored = RunFolder.create(log_dir, resumable=resumable), None
+        self.folder = folder
+        if folder.latest_error:
+            self.disk.failed("latest", folder.latest_error)
+        if restored:
+            self._carry_on(restored)
+            with faults.isolating("history"):
+                backfill.record_past(database, folder.path, self.session_id, faults)
+        if resumable:
+            self.stops = StopKeeper(folder.path, self._engine, shares.stops_reserve, self.disk)
+            self.journal = IntakeJournal(folder.path, shares.journal, self.disk)
+        reporting = structs.asdict(self.settings.reporting)
+        header = Header(FORMAT_VERSION, self.session_id, "oma_sidecar", [], 0, self._configuration, reporting)
+        self._timeline = Timeline(folder.path, header, shares.timeline, self.disk, time())
         self._alert_log = LineFile(folder.path / "alerts.log", self.disk)
-        try:
-            folder.publish(self._settings.output.keep_runs)
-        except OSError as error:
-            self.disk.failed("latest", error)
+        with suppress(OSError):
+            (folder.path / UNRECORDED).touch(FILE_MODE)
+        for other in folder.abandoned(having=UNRECORDED):
+            with faults.isolating("history"), suppress(FormatError):
+                backfill.record_rest(other.path, self._retention, self.disk, faults)
+                self._mark_recorded(other)
+        folder.remove_old_runs(self.settings.output.keep_runs)
 
-    def _carry_on(self, restored: Replay, folder: Path) -> None:
+    def _carry_on(self, restored: Replay) -> None:
         head = restored.head
-        if restored.checkpoint_unreadable:
-            kept = set_aside(folder / checkpoint.NAME)
-            _log.warning("The checkpoint cannot be read. It is kept as %s, and the timeline was replayed.", kept)
-        if not restored.whole:
-            _log.warning("The start of the timeline was rotated away, so earlier incidents and stops are missing.")
         self._engine, self.session_id = restored.engine, head.session_id
         self._restored_entries = head.last_entry, max(head.last_entry, head.processed_entry)
         self.watched, self.earlier_coverage = head.watched, head.coverage
         self._configuration = self._configuration.with_changes_of(head.configuration)
         self._engine.apply(Configure(time(), self._configuration))
-        _log.info("Carrying on with %s: %d conversations", folder.name, self._engine.views.open_count)
+
+    def _take_up_stops(self, stops: StopKeeper, faults: Faults) -> None:
+        if mended := stops.reconcile(self.pipeline, faults, time()):
+            _log.warning("%d stops, resumes or dismissals that the timeline lacks were brought back.", mended)
+            self._saved_errors = -1  # So that a checkpoint is due.
+            for head in self.views.incidents():
+                if head.trip and self.recorder:
+                    self.recorder.note(head.key)
+        self.pipeline.exporters.insert(0, stops)
+
+    def _mark_recorded(self, folder: RunFolder) -> None:
+        if HISTORY not in self.disk.failing:
+            with suppress(OSError):
+                (folder.path / UNRECORDED).unlink()

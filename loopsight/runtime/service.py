@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from secrets import token_hex
 from time import time
 from typing import Any
@@ -17,57 +16,65 @@ from msgspec import to_builtins
 from compat_http.breadcrumbs import Breadcrumbs
 from compat_http.sidecar_routes import SidecarRoutes
 from engine.steps import Step
-from exporters.otel.exporter import OtelExporter
 from exporters.summary import summarize
 from exporters.summary_types import Summary
-from loopsight.config.settings import Settings, UsageError
+from loopsight.config.settings import Settings
+from loopsight.runtime import console
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.intake import Intake
+from loopsight.runtime.outputs import EXPORT_DEADLINE, Outputs
 from loopsight.runtime.prices import Pricer
+from loopsight.runtime.reloading import Reloader
 from loopsight.runtime.run import Run
-from loopsight.runtime.secret import secret_for
+from loopsight.storage.run_folder import RunFolder
 from otel_receiver.coverage import MAX_SERVICES
 
 TICK_SECONDS = 0.25
 SYNC_SECONDS = 1.0
 REPORT_SECONDS = 30.0
 FULL_COLLECTION_SECONDS = 600.0
-EXPORT_DEADLINE = 5.0
 
 _log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, settings: Settings, ports: dict[str, int], *, shared: bool, resumable: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        ports: dict[str, int],
+        secret: bytes,
+        stopping: asyncio.Event,
+        *,
+        shared: bool,
+        resumable: bool,
+        claimed: RunFolder | None,
+    ) -> None:
         """A shared service is `serve`: it outlives its clients."""
-        self.settings = settings
         self.ports = ports
         self.shared = shared
-        self.stopping = asyncio.Event()
+        self.stopping = stopping
         self.faults = Faults()
-        self.counts: list[Callable[[], dict[str, int]]] = []
+        self.reloader = Reloader(self._reconfigure)
+        self.counts: list[Callable[[], dict[str, int]]] = [self.reloader.health]
         """Further sources for `health`."""
         self._pricer = Pricer(settings.tables.prices)
-        _check_folders(settings.serving.watch if shared else ())
-        secret = secret_for(settings, resumable=resumable)
-        self.run = run = Run(settings, self._pricer, self.faults, resumable=resumable)
+        self.run = run = Run(settings, self._pricer, self.faults, resumable=resumable, claimed=claimed)
         instance_id = token_hex(16)
-        self._intake = intake = Intake(run, settings.tables.attributes, secret, instance_id, self.faults)
+        self._intake = intake = Intake(
+            run, settings.tables.attributes, secret, instance_id, self.faults, history=settings.history
+        )
         self.receiver = intake.receiver
         self.sidecar = SidecarRoutes(
             run.pipeline, intake.traces, intake.submit, Breadcrumbs(settings.privacy.breadcrumb_keys)
         )
-        self.otel = OtelExporter(
-            run.views,
-            settings.otel,
-            session_id=run.session_id,
-            instance_id=instance_id,
-            health=self.health,
-            own_ports=set(ports.values()),
-        )
+        self._outputs = Outputs(run, instance_id, self.health, set(ports.values()))
+        self.otel = self._outputs.otel
         self._reported = -1
-        if not settings.listening.disabled:
-            self._add_exporters()
+
+    @property
+    def settings(self) -> Settings:
+        """Those in force, which a reload changes."""
+        return self.run.settings
 
     def health(self) -> dict[str, int]:
         health = self._intake.health() | self.run.health() | {"faults": self.faults.by_part.total()}
@@ -104,33 +111,18 @@ class Service:
                 stack.push_async_callback(_cancel, asyncio.create_task(self._every(seconds, chore)))
             yield
 
+    async def _reconfigure(self, settings: Settings) -> None:
+        old = self.settings
+        self._pricer.use_table(settings.tables.prices)
+        self.run.reconfigure(settings)
+        console.show_alerts(not settings.output.no_console)
+        self._reported = -1
+        await self._outputs.reconfigure(old)
+
     def _coverage(self) -> list[dict[str, Any]]:
         """With that of the services which have not been heard from since a restart."""
         rows = (*self.run.earlier_coverage, *to_builtins(self.receiver.coverage.report()))
         return list({row["service"]: row for row in rows}.values())[-MAX_SERVICES:]
-
-    def _add_exporters(self) -> None:
-        settings, run = self.settings, self.run
-        run.pipeline.exporters += [run.logs, self.otel]
-        if settings.notify.configured:
-            from exporters.notify.notifier import Notifier
-
-            state_file = run.folder.path / "notifications.json" if run.folder else None
-            trace_url = settings.reporting.trace_url
-            run.pipeline.exporters.append(
-                Notifier(
-                    run.views,
-                    settings.notify,
-                    run.triage,
-                    session_id=run.session_id,
-                    trace_url=trace_url,
-                    state_file=state_file,
-                )
-            )
-        if settings.stop_hook.configured:
-            from exporters.stop_hook import StopHook
-
-            run.pipeline.exporters.append(StopHook(settings.stop_hook, session_id=run.session_id))
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -190,9 +182,3 @@ async def _collect() -> None:
 async def _cancel(task: asyncio.Task[None]) -> None:
     task.cancel()
     await asyncio.wait([task])
-
-
-def _check_folders(folders: tuple[str, ...]) -> None:
-    for folder in folders:
-        if not Path(folder).expanduser().is_dir():
-            raise UsageError(f"--watch {folder}: no such folder")

@@ -10,10 +10,9 @@ import pytest
 from tests.service import PATIENCE, eventually, run, running, send
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_writes_the_reports(number):
-    # Under nohup the tests themselves ignore SIGHUP, and the service would take that for its own orders.
-    with running("sidecar", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as sidecar:
+    with running("sidecar") as sidecar:
         sidecar.ring("abc", 5)
         sidecar.process.send_signal(number)
         assert sidecar.process.wait(PATIENCE) == 0

@@ -6,6 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from engine.inputs import Stop
+from loopsight.config.settings import Reporting
 from loopsight.http import live_page
 from tests.pages.markup import Page, live
 from tests.pages.scenes import Scene, healthy, troubled
@@ -27,7 +28,9 @@ def serve(scene, visit):
         return summaries[-1]
 
     async def main():
-        page = live_page.LivePage(summary, title="Secret title", trace_url="", otlp_ports={"http": 4318})
+        page = live_page.LivePage(
+            summary, reporting=lambda: Reporting(report_title="Secret title"), otlp_ports={"http": 4318}
+        )
         app = web.Application()
         app.add_routes([web.get("/", page.shell), *page.routes()])
         async with TestClient(TestServer(app)) as client:
