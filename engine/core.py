@@ -8,14 +8,16 @@ from engine.alerting.changes import Change, Trip
 from engine.alerting.incident import Alert
 from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
+from engine.budgets.resumes import key_of
+from engine.budgets.sheet import SheetKey
 from engine.detectors import DETECTORS
 from engine.detectors.fresh_runs import MAX_STEPS
 from engine.detectors.groups import GroupDetectors
 from engine.detectors.storms import Storms
 from engine.dispatch import Dispatcher, OnFault
-from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Steps, Stop, Tick
+from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Recall, Steps, Stop, Tick
 from engine.rules import RuleBook, Rules
-from engine.state.conversation import Conversation, Subject
+from engine.state.conversation import Conversation, Group, Subject
 from engine.state.ledger import Ledger
 from engine.state.store import Store
 from engine.steps import DEFAULT_CONVERSATION
@@ -39,14 +41,15 @@ class Engine:
     def __init__(self, configuration: Configuration, on_fault: OnFault = _reraise) -> None:
         self._rules = rules = RuleBook()
         self.ledger = ledger = Ledger(configuration.limits, lambda routes: self.groups.forget_routes(routes))
+        self.budgets = ledger.budgets
         self.store = store = Store(ledger)
         self._timers = store.timers
         trips: dict[str, Trip] = {}
-        self._incidents = incidents = Incidents(store, ledger, trips, lambda key: self.breaker.lift(key))
+        self._incidents = incidents = Incidents(store, ledger, trips, self._push_out_stop)
         self._lifecycle = lifecycle = Lifecycle(
             incidents, store.timers, ledger, rules, trips, lambda *found: self.breaker.consider(*found)
         )
-        self.breaker: Breaker = Breaker(store, incidents, lifecycle, trips)
+        self.breaker: Breaker = Breaker(store, incidents, lifecycle, trips, self.budgets)
         self.groups: GroupDetectors = GroupDetectors(store, ledger, incidents, lifecycle, self.breaker, rules)
         self.storms = Storms(store, ledger, incidents, lifecycle, self.breaker, rules)
         detectors = [kind(store.timers, ledger, rules) for kind in DETECTORS]
@@ -56,17 +59,20 @@ class Engine:
         self.views = Views(store, ledger, self.breaker, rules)
         self.trail: Trail | None = None
         """While there is one, it gets every step. Whoever set it takes it, and sets the next."""
-        self._configure(configuration)
+        self._configure(configuration, 0.0)
 
     def apply(self, input: Input) -> bool:
         """Returns whether anything may have changed, which is when a replay needs this input."""
         # What is due comes first, so that a replay under other settings needs no ticks but the recorded ones.
         # Settings wake nothing: a restart applies them at a time that no replay knows.
+        # Nor does a recall, since a restart leaves out the ending that it may have been for.
         now = input.now
-        woke = now >= self._timers.next and type(input) is not Configure and self._wake(now)
+        woke = now >= self._timers.next and type(input) not in (Configure, Recall) and self._wake(now)
         if type(input) is not Steps:
             return self._control(input, now) or woke
         store, book, breaker, trail, dispatcher = self.store, self._rules, self.breaker, self.trail, self._dispatcher
+        if not self.ledger.steps:
+            self.budgets.run_began = now
         self.ledger.steps += len(input.steps)
         for step in input.steps:
             conversation = store.enter(step.conversation, step.service, step.trace, step.time, now)
@@ -95,7 +101,22 @@ class Engine:
             conversation.steps = count = conversation.steps + 1
             if not count % RESIZE_EVERY or (count < RESIZE_EVERY and count in FIRST_RESIZES):
                 store.resize(conversation)
+        if self.budgets.scopes:
+            self.budgets.trim()
         return True
+
+    def budgets_lacking(self, input: Input) -> list[SheetKey]:
+        """Those that the input may change and the engine does not hold. A `Recall` is to bring them first."""
+        match input:
+            case Steps() | Finish():
+                return self.budgets.lacking(self.budgets.keys_for(input.steps, input.now))
+            case Stop(id=str(id), stopped=False):
+                subjects = self.store.find(id, input.service)
+            case Dismiss() if input.key in self.store.subjects:
+                subjects = [self.store.subjects[input.key]]
+            case _:
+                subjects = []
+        return self.budgets.lacking(filter(None, (key_of(subject, input.now) for subject in subjects)))
 
     def take_changes(self) -> Sequence[Change]:
         changes = self._lifecycle.changes
@@ -116,6 +137,8 @@ class Engine:
                 (self._stop if input.stopped else self._resume)(id, input.service, now)
             case Dismiss():
                 self._dismiss(input.key, input.number, now)
+            case Recall():
+                self.budgets.recall(input.sheets)
             case Configure():
                 self._reconfigure(input.configuration, now)
             case Finish():
@@ -123,15 +146,16 @@ class Engine:
                 self._finish(now)
         return True
 
-    def _configure(self, configuration: Configuration) -> None:
+    def _configure(self, configuration: Configuration, now: float) -> None:
         general = configuration.rules.changed(configuration.changed)
         self._rules.replace(general, configuration.services, configuration.agents)
+        self.budgets.configure(self._rules, now)
         self.ledger.limits = configuration.limits
         self.store.set_capacity(configuration.limits.conversation_memory_mb << 20)
 
     def _reconfigure(self, configuration: Configuration, now: float) -> None:
         old = copy(self._rules)
-        self._configure(configuration)
+        self._configure(configuration, now)
         for subject in [subject for subject in self.store.subjects.values() if subject.level]:
             self.store.edit(subject)
             self._tell_detectors(self._lifecycle.reconsider(subject, old, now), subject, now)
@@ -155,6 +179,8 @@ class Engine:
             rules = self._rules.of(subject.service)
             if isinstance(subject, Conversation):
                 self._dispatcher.wake(subject, now, rules)
+            elif isinstance(subject, Group):
+                self.groups.daily_budgets.wake(subject, now)
             self._tell_detectors(self._lifecycle.resolve_quiet(subject, now, rules), subject, now)
         return bool(keys)
 
@@ -174,6 +200,10 @@ class Engine:
         for subject in subjects:
             self.store.edit(subject)
             self.breaker.trip(subject, None, now, self._rules.of(subject.service))
+
+    def _push_out_stop(self, subject: Subject, now: float) -> None:
+        self.store.edit(subject)
+        self.breaker.let_go(subject, now, self._rules.of(subject.service), cause="pushed_out")
 
     def _dismiss(self, key: str, number: int, now: float) -> None:
         incident = self.store.incidents.get((key, number))

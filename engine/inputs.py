@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from engine.budgets.sheet import Sheet
 from engine.rules import Limits, Rules
 from engine.steps import Step
 
@@ -57,6 +58,13 @@ class Dismiss(Struct):
     number: int
 
 
+class Recall(Struct):
+    """Hands back budgets that the next input needs, from the database."""
+
+    now: float
+    sheets: list[Sheet]
+
+
 class Configure(Struct):
     now: float
     configuration: Configuration
@@ -69,4 +77,4 @@ class Finish(Struct):
     steps: Sequence[Step] = ()
 
 
-Input = Steps | Tick | Stop | Dismiss | Configure | Finish
+Input = Steps | Tick | Stop | Dismiss | Recall | Configure | Finish

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert, structs
 
+from engine.budgets.amounts import amount_for, amounts_of
 from engine.failure_classes import FailureClassName
 
 # The upper bounds also keep out infinity and NaN.
 Count = Annotated[int, Meta(ge=1, le=10**15)]
 Amount = Annotated[float, Meta(gt=0, le=1e15)]
 MAX_VELOCITY_WINDOW = 600
+DIMENSION_BUDGETS = ("dimension_budget_usd", "dimension_budget_tokens")
 REPLACED = dict.fromkeys(
     ("stale_calls", "stale_window"), "stuck_score, which is 1 by default and higher to alert later"
 )
@@ -83,6 +85,13 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent_budget_tokens: Annotated[Count | None, about("Tokens that one agent may use in a conversation")] = None
     service_budget_usd: Annotated[Amount | None, about("Dollars that one service may spend in a UTC day")] = None
     service_budget_tokens: Annotated[Count | None, about("Tokens that one service may use in a UTC day")] = None
+    dimension_budget_usd: Annotated[
+        tuple[str, ...],
+        about("Dollars that each value of a dimension may spend in a UTC day: tenant=50, tenant:acme=200"),
+    ] = ()
+    dimension_budget_tokens: Annotated[
+        tuple[str, ...], about("Tokens that each value of a dimension may use in a UTC day, in the same form")
+    ] = ()
 
     allow_loops: Annotated[tuple[frozenset[str], ...], about("Groups of agents that are meant to loop")] = ()
     allow_tools: Annotated[tuple[str, ...], about("Tools that poll, and so are meant to repeat")] = ()
@@ -95,6 +104,22 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prevent_max_rotations: Annotated[Count | None, about("Trip at this many laps instead")] = None
     prevent: Annotated[tuple[FailureClassName, ...], about("Failure classes that trip the breaker when critical")] = ()
     stop_grace: Annotated[Amount, about("Seconds that a stopped run gets to go quiet")] = 30.0
+
+    def __post_init__(self) -> None:
+        for name in DIMENSION_BUDGETS:
+            try:
+                amounts_of(getattr(self, name))
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+
+    @property
+    def budgeted_dimensions(self) -> frozenset[str]:
+        return frozenset(dimension for name in DIMENSION_BUDGETS for dimension, _ in amounts_of(getattr(self, name)))
+
+    def threshold(self, name: str) -> float | None:
+        """A setting's value. That of a dimension's budget is named as SETTING:DIMENSION:VALUE."""
+        setting, *of = name.split(":", 2)
+        return amount_for(amounts_of(getattr(self, setting)), *of) if of else getattr(self, setting, None)
 
     def changed(self, values: Mapping[str, Any]) -> "Rules":
         """Raises msgspec.ValidationError for a bad key or value."""
@@ -133,6 +158,17 @@ class RuleBook:
         self._agents = agents
         self.uniform = not (services or agents)
         self._merged: dict[tuple[str, str], Rules] = {}
+        self._dimension_amounts = [amounts_of(getattr(general, name)) for name in DIMENSION_BUDGETS]
+
+    def sets_any(self, *names: str) -> bool:
+        """In general, for a service or for an agent."""
+        tables = (structs.asdict(self.general), *self._services.values(), *self._agents.values())
+        return any(table.get(name) for table in tables for name in names)
+
+    def dimension_budgets(self, dimension: str, value: str) -> tuple[float | None, float | None]:
+        """Dollars and tokens."""
+        usd, tokens = self._dimension_amounts
+        return amount_for(usd, dimension, value), amount_for(tokens, dimension, value)
 
     def of(self, service: str, agent: str = "") -> Rules:
         if self.uniform:

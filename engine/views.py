@@ -155,9 +155,18 @@ class Views:
         until = found.ended[0] if found and found.ended else inf
         return self._store.subjects[incident.key].account.meter.curve(until) if found else []
 
-    def verdict(self, id: str, service: str | None = None) -> Verdict | None:
-        """Without a service, a stop of any conversation that goes by this id counts."""
-        return self._breaker.verdict(id, service)
+    def verdict(
+        self, id: str, service: str | None = None, known_as: Sequence[tuple[str, Dimensions]] = ()
+    ) -> Verdict | None:
+        """Without a service, a stop of any conversation that goes by this id counts.
+
+        `known_as` has the services and dimensions that the history knows of one that has been forgotten.
+        """
+        return self._breaker.verdict(id, service, known_as)
+
+    @property
+    def has_daily_stops(self) -> bool:
+        return bool(self._breaker.daily_stops)
 
     def paused(self) -> StopView | None:
         trip = self._breaker.paused

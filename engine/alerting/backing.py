@@ -13,9 +13,9 @@ def most_backed(finding: Finding, old: Rules, new: Rules) -> int:
     if finding.score:
         return _backed_by_score(finding, old, new)
     names = finding.trigger.thresholds
-    if all(getattr(old, name, None) == getattr(new, name, None) for name in names):
+    if all(old.threshold(name) == new.threshold(name) for name in names):
         return CRITICAL
-    warning_at = getattr(new, names[0], None)
+    warning_at = new.threshold(names[0])
     if warning_at is None:
         return NOTICE
     in_proportion = warning_at * finding.critical_at / finding.warning_at

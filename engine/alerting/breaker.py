@@ -1,19 +1,23 @@
-"""Which conversations are to be refused, and why. A trip stays until it is resumed."""
+"""Which conversations are to be refused, and why. A trip stays until it is resumed, or its budget's day ends."""
 
+from collections.abc import Iterable
 from copy import copy
 
 from msgspec import Struct
 
-from engine.alerting.changes import Change, Trip
+from engine.alerting.changes import Change, Lifting, Trip
 from engine.alerting.incident import Alert, importance
 from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
+from engine.budgets.book import Book
+from engine.budgets.resumes import start_again
+from engine.budgets.sheet import SERVICE
 from engine.findings import CRITICAL, SEVERITY_NAMES, ring_edges
 from engine.rules import Rules
 from engine.state.conversation import Conversation, Group, Subject
 from engine.state.ledger import RouteKey
 from engine.state.store import Store
-from engine.steps import ModelCall, Step
+from engine.steps import Dimensions, ModelCall, Step
 
 COMPLAIN_EVERY = 300.0
 
@@ -32,7 +36,9 @@ class Verdict(Struct, frozen=True):
 
 
 class Breaker:
-    def __init__(self, store: Store, incidents: Incidents, lifecycle: Lifecycle, trips: dict[str, Trip]) -> None:
+    def __init__(
+        self, store: Store, incidents: Incidents, lifecycle: Lifecycle, trips: dict[str, Trip], budgets: Book
+    ) -> None:
         self.trips = trips
         """By the key of the subject, whose latest incident is the one that was stopped."""
         self.paused: Trip | None = None
@@ -40,13 +46,20 @@ class Breaker:
         """The edges of stopped cycles across conversations, and the key of each one's group."""
         self._proxies: dict[str, str] = {}
         """For each id that is some trip's `through`, the key of that trip."""
+        self.daily_stops: dict[tuple[str, str], str] = {}
+        """For each service or value of a dimension whose daily budget's group is stopped, the key of that."""
+        self._budgets = budgets
         self._store = store
         self._incidents = incidents
         self._lifecycle = lifecycle
 
-    def verdict(self, id: str, service: str | None) -> Verdict | None:
+    def verdict(self, id: str, service: str | None, known_as: Iterable[tuple[str, Dimensions]] = ()) -> Verdict | None:
+        """`known_as` has the services and dimensions that are known of the id from elsewhere."""
         if self.trips:
-            owners = [*map(self.owner, self._store.find(id, service)), self._proxy_owner(id)]
+            found = self._store.find(id, service)
+            owners = [*map(self.owner, found), self._proxy_owner(id)]
+            if self.daily_stops and not found:
+                owners += [self._daily_owner([name], of) for name, of in (*known_as, (service, ())) if name is not None]
             if owner := next(filter(None, owners), None):
                 return self._explain(owner)
         if self.paused:
@@ -57,8 +70,13 @@ class Breaker:
         """The one whose trip covers this subject."""
         if subject.key in self.trips:
             return subject
-        if isinstance(subject, Conversation) and subject.stopped_by in self.trips:
-            return self._store.subjects[subject.stopped_by]
+        if isinstance(subject, Conversation):
+            if subject.stopped_by in self.trips:
+                return self._store.subjects[subject.stopped_by]
+            if self.daily_stops:
+                services = subject.service, *subject.other_services
+                if owner := self._daily_owner(services, subject.dimensions, subject.resumed):
+                    return owner
         return self._proxy_owner(subject.id)
 
     def consider(self, subject: Subject, alert: Alert, now: float, rules: Rules) -> None:
@@ -78,6 +96,8 @@ class Breaker:
     def trip(self, subject: Subject, alert: Alert | None, now: float, rules: Rules) -> None:
         """By hand when there is no alert."""
         if subject.key in self.trips:
+            # Asked for by hand as well, a daily budget's stop no longer ends with its day.
+            self.trips[subject.key].by_hand |= alert is None and _daily_budget_of(subject) is not None
             return
         trip = Trip(now, subject.heard, by_hand=alert is None)
         if alert is None:
@@ -104,24 +124,27 @@ class Breaker:
         if self.owner(subject) is None:
             return []
         if isinstance(subject, Conversation):
-            subject.stopped_by = ""
+            subject.stopped_by, subject.resumed = "", now
         self.release_proxy(subject.id)
         if subject.key not in self.trips:
             self._lifecycle.publish("resumed", subject, None, now, rules)
         return self.let_go(subject, now, rules, afresh=True)
 
-    def let_go(self, subject: Subject, now: float, rules: Rules, *, afresh: bool = False) -> list[RouteKey]:
+    def let_go(
+        self, subject: Subject, now: float, rules: Rules, *, afresh: bool = False, cause: Lifting = ""
+    ) -> list[RouteKey]:
         """Lifts the subject's own stop, if it has one, and ends its incident. Returns the routes that it opens."""
         routes, alerts = [], subject.incidents[-1].alerts.values() if subject.incidents else ()
-        afresh |= any(alert.finding.failure_class.cumulative for alert in alerts)
+        afresh |= not cause and any(alert.finding.failure_class.cumulative for alert in alerts)
         if subject.key in self.trips:
             routes, alert = _routes_of(subject), self._alert_behind(subject)
             self.lift(subject.key)
-            self._lifecycle.publish("resumed", subject, alert, now, rules)
+            self._lifecycle.publish("resumed", subject, alert, now, rules, cause)
         self._lifecycle.resolve_all(subject, now, rules)
         # Dismissing a loop does not fill a budget up again.
         if afresh:
             subject.clear_counts()
+            start_again(self._budgets, subject, now)
         else:
             subject.begin_turn(subject.time)
         if subject.incidents:
@@ -134,8 +157,10 @@ class Breaker:
                 trip.through = "" if trip.through == id else trip.through
 
     def lift(self, key: str) -> None:
-        trip = self.trips.pop(key)
-        if trip.through or isinstance(self._store.subjects[key], Group):
+        trip, subject = self.trips.pop(key), self._store.subjects[key]
+        if budget := _daily_budget_of(subject):
+            del self.daily_stops[budget]
+        elif trip.through or isinstance(subject, Group):
             self.reindex()
 
     def reindex(self) -> None:
@@ -171,6 +196,14 @@ class Breaker:
         self.routes.update(dict.fromkeys(_routes_of(subject), subject.key))
         if through := self.trips[subject.key].through:
             self._proxies[through] = subject.key
+        if budget := _daily_budget_of(subject):
+            self.daily_stops[budget] = subject.key
+
+    def _daily_owner(self, services: Iterable[str], dimensions: Dimensions, resumed: float = 0.0) -> Subject | None:
+        for budget in (*((SERVICE, service) for service in services), *dimensions):
+            if (key := self.daily_stops.get(budget)) and self.trips[key].time > resumed:
+                return self._store.subjects[key]
+        return None
 
     def _proxy_owner(self, id: str) -> Subject | None:
         return self._store.subjects[self._proxies[id]] if id in self._proxies else None
@@ -187,6 +220,10 @@ class Breaker:
         rotations, path = (int(finding.count), finding.agents) if finding.tangle else (0, ())
         severity, reason = SEVERITY_NAMES[alert.severity], finding.reason_for_stop()
         return Verdict(owner.id, finding.trigger.failure_class, severity, rotations, path, reason, alert.fired)
+
+
+def _daily_budget_of(subject: Subject) -> tuple[str, str] | None:
+    return subject.budget[1:] if isinstance(subject, Group) and subject.budget else None
 
 
 def _routes_of(subject: Subject) -> list[RouteKey]:

@@ -15,6 +15,8 @@ from engine.state.conversation import Group, Subject
 MAX_COVERED = 20
 
 ChangeKind = Literal["fired", "escalated", "repeated", "resolved", "tripped", "resumed", "stop_ignored"]
+Lifting = Literal["", "day_ended", "pushed_out"]
+"""Why a stop was lifted, if nobody asked for that."""
 
 
 class Trip(Struct, gc=False):
@@ -71,6 +73,7 @@ class Change(Struct, frozen=True):
     trip: Trip | None = None
     trace: str = ""
     """The conversation's latest."""
+    lifting: Lifting = ""
 
 
 def states_of(

@@ -1,26 +1,30 @@
 """When one incident ends and the next begins, what each has wasted, and how many are kept."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping
 
+from engine.alerting.changes import Trip
 from engine.alerting.incident import WHOLE_INCIDENTS, Incident
 from engine.bounded_map import make_room
 from engine.findings import Finding
-from engine.state.conversation import Subject
+from engine.state.conversation import Group, Subject
 from engine.state.ledger import Ledger
 from engine.state.store import Store
 
 PROGRESS_TO_RECOVER = 3
 """After less, a failure that starts over has only been interrupted."""
+SPARE_SHARE = 8
+"""However many stops there are, other incidents keep this fraction of the room."""
+LIFTED_SHARE = 64
 
 
 class Incidents:
     def __init__(
-        self, store: Store, ledger: Ledger, stopped: Container[str], on_stop_evicted: Callable[[str], None]
+        self, store: Store, ledger: Ledger, stopped: Mapping[str, Trip], lift: Callable[[Subject, float], object]
     ) -> None:
         self._store = store
         self._ledger = ledger
         self._stopped = stopped
-        self._on_stop_evicted = on_stop_evicted
+        self._lift = lift
 
     def current(self, subject: Subject, finding: Finding | None) -> Incident | None:
         """The incident to which a finding, or else a stop by hand, belongs. None if it needs a new one."""
@@ -44,7 +48,7 @@ class Incidents:
         if len(subject.incidents) > WHOLE_INCIDENTS:
             self._ledger.count_eviction("alerts", subject.incidents[-WHOLE_INCIDENTS - 1].keep_worst_alerts())
         if len(self._store.incidents) >= self._ledger.limits.max_incidents:
-            self._make_room()
+            self._make_room(now)
         self._store.incidents[subject.key, number] = incident
         return incident
 
@@ -92,19 +96,26 @@ class Incidents:
             incident.wasted = (incident.wasted[0] + incident.spent[0] - before[0], incident.wasted[1] + usd)
             self._ledger.waste(subject.service, usd)
 
-    def _make_room(self) -> None:
-        """Room comes from those that are over. Only other incidents can push out an open one, and stops go last."""
-
-        def worth(incident: Incident) -> tuple[bool, int]:
-            return not incident.ended and incident.subject in self._stopped, incident.level
-
-        incidents = self._store.incidents
-        over = {id: incident for id, incident in incidents.items() if not any(worth(incident))}
-        for incident in make_room(over or dict(incidents), 0, worth).values():
-            if worth(incident)[0]:
-                self._on_stop_evicted(incident.subject)
+    def _make_room(self, now: float) -> None:
+        """Room comes from those that are over, and then from open ones. Only other stops can push out a stop."""
+        incidents, most = self._store.incidents, self._ledger.limits.max_incidents
+        others = {id: each for id, each in incidents.items() if each.ended or each.subject not in self._stopped}
+        if len(others) < max(most // SPARE_SHARE, 1):
+            stops = sorted((each for id, each in incidents.items() if id not in others), key=self._worth_of_stop)
+            going = stops[: len(stops) // LIFTED_SHARE + 1]
+            for incident in going:
+                self._lift(self._store.subjects[incident.subject], now)
+            self._ledger.count_eviction("stops", len(going))
+        else:
+            over = {id: incident for id, incident in others.items() if not incident.level}
+            going = list(make_room(over or others, 0, lambda incident: incident.level).values())
+        for incident in going:
             self._store.remove_incident(incident)
-            self._ledger.count_eviction("incidents")
+        self._ledger.count_eviction("incidents", len(going))
+
+    def _worth_of_stop(self, incident: Incident) -> tuple[bool, bool, float]:
+        trip = self._stopped[incident.subject]
+        return trip.by_hand, isinstance(self._store.subjects[incident.subject], Group), trip.active
 
 
 def _is_new_trouble(finding: Finding, incident: Incident, subject: Subject) -> bool:

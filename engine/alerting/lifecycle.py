@@ -21,7 +21,7 @@ from math import inf, nextafter
 from msgspec import structs
 
 from engine.alerting.backing import most_backed
-from engine.alerting.changes import Change, ChangeKind, Trip, states_of
+from engine.alerting.changes import Change, ChangeKind, Lifting, Trip, states_of
 from engine.alerting.covering import Covers, as_in_sidecar, covers, explains, is_still_covered
 from engine.alerting.dismissals import is_excused
 from engine.alerting.incident import Alert, Incident, importance
@@ -178,12 +178,16 @@ class Lifecycle:
             alert.withheld = False
             self.publish("fired", subject, alert, now, rules)
 
-    def publish(self, kind: ChangeKind, subject: Subject, alert: Alert | None, now: float, rules: Rules) -> None:
+    def publish(
+        self, kind: ChangeKind, subject: Subject, alert: Alert | None, now: float, rules: Rules, lifting: Lifting = ""
+    ) -> None:
         incident = subject.incidents[-1] if alert and alert.severity > NOTICE else None
         state = states_of([alert], subject, incident, now, rules)[0] if alert else None
         trip = copy(self._trips.get(subject.key))
         self.changes.append(
-            Change(kind, now, subject.key, subject.id, subject.service, state, subject.level, trip, subject.trace)
+            Change(
+                kind, now, subject.key, subject.id, subject.service, state, subject.level, trip, subject.trace, lifting
+            )
         )
 
     def _quiet(self, subject: Subject, alerts: list[Alert], now: float) -> list[Alert]:

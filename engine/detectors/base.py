@@ -17,6 +17,7 @@ class Detector:
         self.wake_at = timers.wake_at
         """Takes a conversation's key and a time, and has `on_timer` and `on_graph_timer` called then or sooner."""
         self.count_eviction = ledger.count_eviction
+        self.budgets = ledger.budgets
         self.rules_of = rules.of
         """Takes a service and an agent. A timer comes with the service's rules, since it has no agent."""
 

@@ -1,91 +1,57 @@
-"""budget_exceeded: a conversation, an agent in it, or a service passed what the user allows it."""
+"""budget_exceeded: a conversation, or an agent in it, passed what the user allows it."""
 
+from engine.budgets.sheet import CONVERSATION, Count
 from engine.detectors.base import Detector
 from engine.findings import CRITICAL, Finding, Trigger
 from engine.rules import Rules
-from engine.spend import weight
-from engine.state.conversation import Conversation, Group
-from engine.state.ledger import MAX_AGENTS_PER_CONVERSATION
-from engine.state.scope import DetectorState
+from engine.state.conversation import Conversation
 from engine.steps import ModelCall
 
-SECONDS_PER_DAY = 86_400
+Triggers = tuple[Trigger, Trigger]
+"""For dollars and for tokens."""
 
 
-def _triggers(scope: str, subject: str) -> tuple[Trigger, Trigger]:
-    budget = "budget" if scope == "conversation" else f"{scope}_budget"
-    return (
-        Trigger(
-            "budget_exceeded",
-            f"{scope}_usd",
-            subject + " spent ${count} (budget ${limit})",
-            stuck=False,
-            thresholds=(f"{budget}_usd",),
-        ),
-        Trigger(
-            "budget_exceeded",
-            f"{scope}_tokens",
-            subject + " used {count} tokens (budget {limit})",
-            stuck=False,
-            thresholds=(f"{budget}_tokens",),
-        ),
+def triggers_for(scope: str, subject: str, setting: str, of: str = "") -> Triggers:
+    """`of` follows the name of the setting, as `Rules.threshold` takes it."""
+    usd, tokens = (
+        Trigger("budget_exceeded", f"{scope}_{unit}", subject + words, False, thresholds=(f"{setting}_{unit}{of}",))
+        for unit, words in (
+            ("usd", " spent ${count} (budget ${limit})"),
+            ("tokens", " used {count} tokens (budget {limit})"),
+        )
     )
+    return usd, tokens
 
 
-CONVERSATION = _triggers("conversation", "The conversation")
-AGENT = _triggers("agent", "{agent}")
-SERVICE = _triggers("service", "Today the service")
-
-
-class BudgetUse(DetectorState):
-    """What has been spent of a budget since the last resume."""
-
-    kept_when_idle = True
-
-    usd: float = 0.0
-    tokens: int = 0
-    day: int = 0
-    """For a budget that lasts a day."""
-
-
-class AgentBudgets(DetectorState):
-    used: dict[str, BudgetUse] = {}
-
-    def names(self) -> int:
-        return len(self.used)
+OF_CONVERSATION = triggers_for("conversation", "The conversation", "budget")
+OF_AGENT = triggers_for("agent", "{agent}", "agent_budget")
 
 
 class Budget(Detector):
     def on_model_call(self, step: ModelCall, conversation: Conversation, rules: Rules) -> Finding | None:
-        own = of_agent = None
-        if rules.budget_usd or rules.budget_tokens:
-            own = _charge(conversation.state(BudgetUse), step, CONVERSATION, (), rules.budget_usd, rules.budget_tokens)
-        if rules.agent_budget_usd or rules.agent_budget_tokens:
-            used = conversation.state(AgentBudgets).used
-            if step.agent in used or len(used) < MAX_AGENTS_PER_CONVERSATION:
-                use = used.setdefault(step.agent, BudgetUse())
-                of_agent = _charge(use, step, AGENT, (step.agent,), rules.agent_budget_usd, rules.agent_budget_tokens)
-        return own or of_agent
+        book = self.budgets
+        if book.scopes is None or not book.scopes.conversations:
+            return None
+        sheet = book.sheet((0, CONVERSATION, conversation.id))
+        tally = sheet.tally(conversation.service, conversation.other_services, conversation.trace)
+        of_agent = tally and sheet.charge(tally, step)
+        book.save(sheet, conversation.heard)
+        if of_agent is None:
+            self.count_eviction("budgets")
+        if tally and (over := excess(tally.count, rules.budget_usd, rules.budget_tokens)):
+            return finding_of(over, OF_CONVERSATION, step)
+        if of_agent and (over := excess(of_agent, rules.agent_budget_usd, rules.agent_budget_tokens)):
+            return finding_of(over, OF_AGENT, step, step.agent)
+        return None
 
 
-def charge_service(step: ModelCall, service: Group, rules: Rules) -> Finding | None:
-    day = int(service.heard // SECONDS_PER_DAY)
-    if service.state(BudgetUse).day != day:
-        service.states[BudgetUse] = BudgetUse(day=day)
-    return _charge(service.state(BudgetUse), step, SERVICE, (), rules.service_budget_usd, rules.service_budget_tokens)
+def excess(count: Count, usd: float | None, tokens: float | None) -> tuple[int, float, float] | None:
+    """The index of the unit whose budget has been passed, the count in it, and that budget."""
+    if usd and count[0] > usd:
+        return 0, count[0], usd
+    return (1, count[1], tokens) if tokens and count[1] > tokens else None
 
 
-def _charge(
-    use: BudgetUse,
-    step: ModelCall,
-    triggers: tuple[Trigger, Trigger],
-    names: tuple[str, ...],
-    usd: float | None,
-    tokens: int | None,
-) -> Finding | None:
-    use.usd += weight(step)
-    use.tokens += step.input_tokens + step.output_tokens
-    for trigger, amount, budget in zip(triggers, (use.usd, use.tokens), (usd, tokens), strict=True):
-        if budget and amount > budget:
-            return Finding(trigger, ("budget_exceeded", *names), CRITICAL, (step.agent,), amount, budget, budget)
-    return None
+def finding_of(over: tuple[int, float, float], triggers: Triggers, step: ModelCall, *names: str) -> Finding:
+    unit, count, budget = over
+    return Finding(triggers[unit], ("budget_exceeded", *names), CRITICAL, (step.agent,), count, budget, budget)

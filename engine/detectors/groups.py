@@ -1,4 +1,4 @@
-"""Failures that belong to no one conversation: a cycle across them, a service's budget, the velocity of all."""
+"""Failures that belong to no one conversation: a cycle across them, a daily budget, the velocity of all."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -9,7 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from engine.alerting.breaker import Breaker
 from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
-from engine.detectors import budget, velocity
+from engine.detectors import velocity
+from engine.detectors.daily_budgets import DailyBudgets
 from engine.detectors.lockstep import MAX_CREDIT, Lockstep
 from engine.rules import RuleBook, Rules
 from engine.state.conversation import Conversation, Group
@@ -38,6 +39,7 @@ class GroupDetectors:
         rules: RuleBook,
     ) -> None:
         self.state = Fleet()
+        self.daily_budgets = DailyBudgets(store, ledger.budgets, incidents, lifecycle, breaker, rules)
         self._store = store
         self._ledger = ledger
         self._incidents = incidents
@@ -56,15 +58,8 @@ class GroupDetectors:
         if conversation.key != state.latest_spender:
             state.spenders_changed = now if state.latest_spender else 0.0
             state.latest_spender = conversation.key
-        if rules.service_budget_usd or rules.service_budget_tokens:
-            service = self._store.enter_group(f"budget-{step.service}", step.service, now)
-            service.account.usage.add(step)
-            service.trace, service.span = step.trace, step.span
-            if finding := budget.charge_service(step, service, rules):
-                self._report(service, finding, now, rules)
-            self._incidents.charge(service)
-            if service.key in self._breaker.trips:
-                self._breaker.cover(conversation, service.key)
+        if scopes := self._ledger.budgets.scopes:
+            self.daily_budgets.on_model_call(step, conversation, scopes, rules)
 
     def advance(self, now: float) -> bool:
         """Returns whether there was anything to do."""
@@ -101,9 +96,11 @@ class GroupDetectors:
         finding, ids = found
         id = "loop-" + xxh3_64_hexdigest("\0".join((service, *finding.key)).encode(errors="replace"))
         group = self._store.enter_group(id, service, now)
-        for id in ids:
-            if member := self._store.conversation(id, service):
-                _include(group, member, now)
+        members = list(filter(None, (self._store.conversation(id, service) for id in ids)))
+        if members and not (group.level or group.key in self._breaker.trips):
+            group.dimensions = members[0].dimensions
+        for member in members:
+            _include(group, member, now)
         self._incidents.charge(group)
         self._report(group, finding, now, rules)
 
@@ -115,6 +112,7 @@ def list_member(group: Group, member: Conversation) -> None:
     if len(group.members) > MAX_MEMBERS:
         del group.members[next(iter(group.members))]
     group.trace, group.span = member.trace, member.span
+    group.dimensions = tuple(pair for pair in group.dimensions if pair in member.dimensions)
 
 
 def _include(group: Group, member: Conversation, now: float) -> None:

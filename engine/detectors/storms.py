@@ -176,7 +176,7 @@ class Storms:
         members = {each: table[each] for each in storm.series if each in table and _goes_on(table[each], time)}
         if not (members or group.level or group.key in self._breaker.trips):
             group.begin_turn(time)
-            storm.refused = []
+            storm.refused, group.dimensions = [], conversation.dimensions
         members[key], series.in_storm = series, True
         self._count_eviction("runs", len(make_room(members, MAX_SERIES_IN_STORM + 1, lambda each: each.weight)))
         storm.series = list(members)

@@ -5,6 +5,7 @@ from typing import Final
 from msgspec import Struct, field, structs
 
 from engine.alerting.incident import WHOLE_INCIDENTS, Alert, Incident
+from engine.budgets.sheet import SheetKey
 from engine.findings import Key
 from engine.judge.judge import Judge
 from engine.judge.memory import Memory
@@ -133,10 +134,12 @@ class Subject(Scope, gc=False):
 
 
 class Group(Subject, gc=False):
-    """The conversations that a cycle runs through, those of a service with a budget, or all. It has no steps."""
+    """The conversations that a cycle runs through, those that share a daily budget, or all. It has no steps."""
 
     members: dict[str, tuple[int, float]] = {}
     """Of a cycle: the ids of the latest, and the tokens and dollars counted for each."""
+    budget: SheetKey | None = None
+    """Of a daily budget: which one, on the day of its latest model call."""
 
 
 class Conversation(Subject, gc=False):
@@ -148,7 +151,9 @@ class Conversation(Subject, gc=False):
     work: Work = field(default_factory=Work)
     agents: dict[str, Attribution] = {}
     stopped_by: str = ""
-    """The key of a group whose stop covers it. The breaker writes it."""
+    """The key of a group whose stop covers it. The breaker writes it, and the next."""
+    resumed: float = 0.0
+    """A daily budget's stop from before then covers it only once it spends again."""
 
     @property
     def progressed(self) -> bool:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from engine.bounded_map import make_room
+from engine.budgets.book import Book
 from engine.rules import MAX_VELOCITY_WINDOW, Limits
 from engine.spend import Meter, Usage, fresh_tokens
 from engine.state.conversation import Attribution, Conversation
@@ -64,6 +65,7 @@ class Ledger:
         self.recent: deque[Delegation] = deque(maxlen=RECENT_DELEGATIONS)
         self.evicted: dict[str, int] = {}
         """What was dropped to stay within a limit, by kind."""
+        self.budgets = Book(self.count_eviction)
         self._on_routes_evicted = on_routes_evicted
 
     def count_eviction(self, kind: str, number: int = 1) -> None:

@@ -12,8 +12,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
 from engine.content.problems import NAMES, problem_called
-from engine.rules import REPLACED, Rules
+from engine.rules import DIMENSION_BUDGETS, REPLACED, Rules
 from exporters.text import printable
+from loopsight.config.dimensions import entries_of
 from loopsight.config.settings import Settings, Tables, UsageError
 
 PREFIXES = ("LOOPSIGHT_", "AGENTSONAR_")
@@ -85,6 +86,8 @@ class Option(Struct, frozen=True):
             value = _split(value, ";" if grouped else ",")
         if self.name == "normal_errors" and isinstance(value, list | dict):
             return [_normal_error(entry, origin) for entry in _entries(value)]
+        if self.name in ("dimensions", *DIMENSION_BUDGETS):
+            return entries_of(self.name, value)
         if grouped and isinstance(value, list):
             value = [_split(group, ",") if isinstance(group, str) else group for group in value]
             if any(isinstance(group, list) and len(group) < 2 for group in value):
@@ -111,14 +114,14 @@ def _choices(kind: Any) -> tuple[str, ...]:
     return _choices(get_args(kind)[0]) if get_args(kind) else ()
 
 
-def add_flags(parser: argparse.ArgumentParser, sections: Iterable[str]) -> None:
+def add_flags(parser: argparse.ArgumentParser, sections: Collection[str]) -> None:
     parser.add_argument("--config", metavar="FILE", help="YAML file. Its keys are these flags, with underscores")
     for name in REPLACED:
         parser.add_argument("--" + name.replace("_", "-"), help=argparse.SUPPRESS)
     for section in sections:
         group = parser.add_argument_group((SECTIONS[section].__doc__ or section).rstrip("."))
         for option in options().values():
-            if option.section != section:
+            if _section_of(option, sections) != section:
                 continue
             how: dict[str, Any] = {"metavar": "TEXT" if isinstance(option.default, str) else "N"}
             if isinstance(option.default, bool):
@@ -128,6 +131,11 @@ def add_flags(parser: argparse.ArgumentParser, sections: Iterable[str]) -> None:
             text = option.description + (f": {', '.join(option.choices)}" if option.choices else "")
             text += f" (default: {option.shown_default})" if option.default else ""
             group.add_argument(option.flag, default=None, help=text.replace("%", "%%"), **how)
+
+
+def _section_of(option: Option, sections: Collection[str]) -> str:
+    """Budgets name dimensions, so a command that keeps no history takes them too."""
+    return "rules" if option.name == "dimensions" and option.section not in sections else option.section
 
 
 def _refuse_replaced(name: str, origin: str) -> None:
@@ -148,16 +156,16 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str], sections: Col
     for option in options().values():
         if (given := flags.get(option.name)) is not None:
             values[option.name] = _from_flag(option, given)
-        elif option.section in sections and (variable := _variable(option, environment)):
+        elif _section_of(option, sections) in sections and (variable := _variable(option, environment)):
             values[option.name] = option.parse(environment[variable], variable)
     try:
         built: dict[str, Any] = {
             section: struct(**{name: values[name] for name in struct.__struct_fields__ if name in values})
             for section, struct in SECTIONS.items()
         }
+        return Settings(tables=tables, **built)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    return Settings(tables=tables, **built)
 
 
 def _from_flag(option: Option, given: Any) -> object:
@@ -194,6 +202,10 @@ def _read_file(path: Path) -> tuple[dict[str, object], Tables]:
             if not isinstance(overrides, dict):
                 raise UsageError(f"{where[:-1]} must map settings to values")
             tables[kind][name] = _parse_all(overrides, detection, where)
+            if wrong := tables[kind][name].keys() & DIMENSION_BUDGETS:
+                raise UsageError(
+                    f"{where}{min(wrong)}: a dimension's budget spans services, so set it at the top level"
+                )
             if kind == "agents" and (wrong := tables[kind][name].keys() & _NOT_FOR_AN_AGENT):
                 raise UsageError(f"{where}{min(wrong)}: an agent's budget is agent_budget_usd or agent_budget_tokens")
     try:

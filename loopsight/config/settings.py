@@ -10,6 +10,7 @@ from engine.rules import Count, Limits, Rules, about
 from exporters.notify.settings import NotifySettings
 from exporters.otel.settings import OtelSettings
 from exporters.stop_hook import StopHookSettings
+from loopsight.config.dimensions import attributes_of, check_budgets
 from loopsight.runtime.prices import Price
 from otel_receiver.spans.names import AttributeNames
 
@@ -76,8 +77,7 @@ class History(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def attributes(self) -> dict[str, tuple[str, ...]]:
         """By the name of each dimension, the attributes that may state it, the preferred one first."""
-        named = (entry.rpartition("=") for entry in self.dimensions)
-        return DEFAULT_DIMENSIONS | {name.strip() or key.strip(): (key.strip(),) for name, _, key in named}
+        return attributes_of(self.dimensions, DEFAULT_DIMENSIONS)
 
 
 class Privacy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -114,6 +114,9 @@ class Settings(Struct, frozen=True):
     notify: NotifySettings
     stop_hook: StopHookSettings
     tables: Tables
+
+    def __post_init__(self) -> None:
+        check_budgets(self.rules, self.history.attributes)
 
     def configuration(self) -> Configuration:
         return Configuration(self.rules, self.limits, self.tables.services, self.tables.agents)

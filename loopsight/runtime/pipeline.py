@@ -6,11 +6,13 @@ from typing import Any
 
 from msgspec import structs
 
+from engine.budgets.days import day_of
 from engine.core import Engine
-from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Steps, Stop, Tick
+from engine.inputs import Configuration, Configure, Dismiss, Finish, Input, Recall, Steps, Stop, Tick
 from engine.steps import Step
-from engine.views import Change
+from engine.views import Change, Verdict
 from exporters.protocol import Exporter
+from loopsight.history.budget_keeper import BudgetKeeper
 from loopsight.history.recorder import Recorder
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
@@ -30,6 +32,10 @@ class Pipeline:
         self.views = engine.views
         self.configuration = configuration
         self.exporters: list[Exporter] = [recorder] if recorder else []
+        self._keeper: BudgetKeeper | None = None
+        if recorder and timeline:
+            self._keeper = BudgetKeeper(engine.budgets, recorder, timeline.header.session_id)
+            self.exporters.append(self._keeper)
         self.last_entry = 0
         """The latest entry of the intake journal whose steps are in the timeline."""
         self.processed_entry = 0
@@ -38,6 +44,7 @@ class Pipeline:
         self._engine = engine
         self._timeline = timeline
         self._tick_owed = False
+        self._ticked = 0.0
         self._pricer = pricer
         self._faults = faults
 
@@ -60,14 +67,25 @@ class Pipeline:
         # An idle tick changes nothing, and need not be recorded. One after an input may, under other settings.
         if (self._engine.apply(tick) or self._tick_owed or tick.entry) and self._timeline:
             self._timeline.record(tick)
-        self._tick_owed, self._unrecorded_entry = False, 0
+        self._tick_owed, self._unrecorded_entry, self._ticked = False, 0, tick.now
         if changes := self._engine.take_changes():
             self._publish(changes)
+        if self._keeper:
+            self._keeper.write(tick.now)
+
+    def verdicts(self, ids: Sequence[str], service: str | None) -> dict[str, Verdict | None]:
+        """A daily budget's stop also covers conversations that only the history still knows."""
+        if self.views.has_daily_stops and day_of(self._ticked) != day_of(time()):
+            self.tick()  # Such a stop ends with its day, and not a moment later.
+        known = self._keeper.known_as(ids, service) if self._keeper and self.views.has_daily_stops else {}
+        return {id: self.views.verdict(id, service, known.get(id, ())) for id in ids}
 
     def finish(self, waiting_steps: Sequence[Step] = ()) -> None:
         """The ending is provisional: a restart goes on from the moment before it."""
         if self._timeline:
             self._admit(waiting_steps)
+            if self._keeper:
+                self._keeper.write_last(time())
             self._apply(Finish(time(), waiting_steps))
 
     def set_stopped(self, id: str | None, stopped: bool, service: str | None = None) -> None:
@@ -96,6 +114,10 @@ class Pipeline:
                 self._faults(type(exporter).__name__, error)
 
     def _apply(self, input: Input) -> None:
+        if self._engine.budgets.scopes and self._keeper and (lacking := self._engine.budgets_lacking(input)):
+            with self._faults.isolating("budgets"):
+                if sheets := self._keeper.recall(lacking, input.now):
+                    self._apply(Recall(input.now, sheets))
         if self._timeline:
             self._timeline.record(input)
         self._engine.apply(input)

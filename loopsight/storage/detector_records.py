@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from engine.detectors import budget, cycle, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
+from engine.detectors import cycle, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
 from engine.state.scope import DetectorState
 from loopsight.storage.records import Ends, Key, Record
 
@@ -15,16 +15,6 @@ class Awaited(Record):
 
 class SlowTools(Record):
     longest: dict[str, tuple[float, float]] = {}
-
-
-class BudgetUse(Record):
-    usd: float = 0.0
-    tokens: int = 0
-    day: int = 0
-
-
-class AgentBudgets(Record):
-    used: dict[str, BudgetUse] = {}
 
 
 class Subagents(Record):
@@ -112,8 +102,6 @@ class Storm(Record):
 DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "awaited": (stall.Awaited, Awaited),
     "slow_tools": (stall.SlowTools, SlowTools),
-    "budget": (budget.BudgetUse, BudgetUse),
-    "agent_budgets": (budget.AgentBudgets, AgentBudgets),
     "subagents": (explosion.Subagents, Subagents),
     "tree": (fan_out.Tree, Tree),
     "same_tool": (tool_chain.SameTool, SameTool),

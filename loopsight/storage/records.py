@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from engine.budgets.sheet import Sheet
 from engine.steps import Delegation
 
 Key = tuple[str, ...]
@@ -274,6 +275,7 @@ class Subject(Scope, tag_field="kind"):
 
 class Group(Subject, tag="group"):
     members: dict[str, Spent] = {}
+    budget: tuple[int, str, str] | None = None
 
 
 class Conversation(Subject, tag="conversation"):
@@ -284,6 +286,7 @@ class Conversation(Subject, tag="conversation"):
     work: Work = field(default_factory=Work)
     agents: dict[str, Attribution] = {}
     stopped_by: str = ""
+    resumed: float = 0.0
 
 
 class Route(Record):
@@ -354,6 +357,15 @@ class Runs(Record):
     series: dict[int, Series] = {}
 
 
+class Budgets(Record):
+    run_began: float = 0.0
+    counting_since: float = 0.0
+    held: list[Sheet] = []
+    """Least recently used first."""
+    unwritten: list[Sheet] = []
+    """Those that the database may not have yet, held or not."""
+
+
 class Overview(Record):
     """All that belongs to no one subject. One record for each subject follows it."""
 
@@ -370,3 +382,4 @@ class Overview(Record):
     trips: dict[str, Trip] = {}
     paused: Trip | None = None
     runs: Runs = field(default_factory=Runs)
+    budgets: Budgets = field(default_factory=Budgets)

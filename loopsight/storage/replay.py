@@ -20,6 +20,8 @@ class Replay:
         self.trail_from: int | None = None
         """The engine keeps a trail of the steps after so many."""
         self._instead = instead
+        if instead:
+            engine.budgets.do_without_database()
         self._ending: Finish | None = None
 
     def add(self, record: Header | Input) -> None:

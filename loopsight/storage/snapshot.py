@@ -14,7 +14,7 @@ from engine.spend import Meter, Usage
 from engine.state.conversation import Conversation, Group, Subject
 from engine.state.graph import Edge
 from engine.state.ledger import Route, RouteKey
-from loopsight.storage import records
+from loopsight.storage import format_1_budgets, records
 from loopsight.storage.detector_records import DETECTOR_RECORDS
 
 T = TypeVar("T")
@@ -70,7 +70,13 @@ def restore(engine: Engine, overview: records.Overview, subjects: Iterable[Subje
     engine.groups.state = _copy(overview.fleet, Fleet)
     engine.storms.state = _copy(overview.runs, Runs)
     for record in subjects:
-        store.add(_subject_of(record))
+        store.add(subject := _subject_of(record))
+        if sheet := format_1_budgets.sheet_of(record):
+            overview.budgets.held.append(sheet)
+            overview.budgets.unwritten.append(sheet)
+            if isinstance(subject, Group):
+                subject.budget = sheet.key
+                store.timers.wake_at(subject.key, subject.heard)
     if len(store.subjects) != overview.subjects:
         raise KeyError("some conversations are missing")
     # The limit may have been lowered. It applies from the next step on, as it would have without the restart.
@@ -85,10 +91,15 @@ def restore(engine: Engine, overview: records.Overview, subjects: Iterable[Subje
     engine.breaker.trips.update(_copy(overview.trips, dict[str, Trip]))
     engine.breaker.paused = _copy(overview.paused, Trip) if overview.paused else None
     engine.breaker.reindex()
+    book, stored = engine.budgets, overview.budgets
+    book.run_began, book.counting_since = stored.run_began, stored.counting_since
+    book.recall(stored.held)
+    book.changed = {sheet.key: book.held.get(sheet.key, sheet) for sheet in stored.unwritten}
 
 
 def _overview_of(engine: Engine) -> records.Overview:
-    store, breaker = engine.store, engine.breaker
+    store, breaker, book = engine.store, engine.breaker, engine.budgets
+    unwritten = list((book.being_written | book.changed).values())
     return records.Overview(
         len(store.subjects),
         _copy(engine.ledger, records.Totals),
@@ -100,6 +111,7 @@ def _overview_of(engine: Engine) -> records.Overview:
         _copy(breaker.trips, dict[str, records.Trip]),
         _copy(breaker.paused, records.Trip) if breaker.paused else None,
         _copy(engine.storms.state, records.Runs),
+        records.Budgets(book.run_began, book.counting_since, list(book.held.values()), unwritten),
     )
 
 

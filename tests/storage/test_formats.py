@@ -63,6 +63,8 @@ def test_every_kind_of_state_goes_on_as_in_the_version_that_stored_it(tmp_path, 
     for alert in found + own:
         if alert[0] in judged_again:
             alert[2] = alert[5] = None
+        elif alert[0] == "budget-metered":
+            alert[2] = alert[2].replace("Today", "On 2027-01-15 (UTC)")
     assert found == own
     ids = {*expected["refused"], *(row["id"] for row in summary["conversations"])}
     assert sorted(filter(replay.engine.views.verdict, ids)) == expected["refused"]

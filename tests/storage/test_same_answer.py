@@ -21,6 +21,8 @@ from tests.secret import SECRET
 from tests.service import run, running
 
 RULES = {"prevent": ["cyclic_delegation", "redundant_work"], "service_budget_usd": 20, "stall_after": 90}
+RULES |= {"budget_usd": 3, "agent_budget_tokens": 9000, "dimension_budget_usd": ["version=4"]}
+MIDNIGHT = 1_800_057_600.0
 
 
 class Raising(Faults):
@@ -37,6 +39,7 @@ def clock(monkeypatch):
     for module in ("pipeline", "run"):
         monkeypatch.setattr(f"loopsight.runtime.{module}.time", lambda: clock.now)
     monkeypatch.setattr("os.fsync", lambda _: None)
+    monkeypatch.setattr("engine.budgets.book.MAX_HELD", 6)
     return clock
 
 
@@ -61,6 +64,7 @@ def move(chance, pipeline, clock):
         "user": [UserTurn(*where, text=digester.prompt(word))],
         "end": [RunEnd(*where)],
     }
+    steps["model"][0].dimensions = (("version", a),)
     (kind,) = chance.choices(
         [*steps, "wait", "stop", "resume", "pause", "set", "dismiss"], [9, 5, 3, 25, 20, 2, 1, 2, 1, 4, 1, 1, 1]
     )
@@ -93,7 +97,7 @@ def answer(summary):
 
 def live(settings, clock, seed, endings):
     """`endings` chooses whether, and how, the process ends after each move."""
-    chance, clock.now = random.Random(seed), 1.8e9
+    chance, clock.now = random.Random(seed), MIDNIGHT - 2000
     service = Run(settings, Pricer({}), fault, resumable=True)
     for _ in range(400):
         move(chance, service.pipeline, clock)

@@ -1,0 +1,1 @@
+"""What has been spent of each budget. It is kept apart from conversations and incidents, and outlives them."""
