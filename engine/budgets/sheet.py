@@ -52,6 +52,10 @@ class Sheet(Struct, array_like=True, gc=False):
     """For a service that takes part in another's conversation, that other."""
     names: int = 0
 
+    @property
+    def usd(self) -> float:
+        return self.count[0] + sum(tally.count[0] for tally in self.tallies.values())
+
     def tally(self, service: str, others: Iterable[str] = (), trace: str = "") -> Tally | None:
         """Of a conversation that `others` take part in too. None if there is no room for it."""
         owner = self.joined.get(service, service)

@@ -25,6 +25,9 @@ RETRY_SECONDS = 5.0
 SHEETS_PER_WRITE = 4000
 """So many changed ones are written without waiting for the next second."""
 PRUNE_SECONDS = 60.0
+PRUNINGS_AT_ONCE = 64
+DISK_SHARE = 2
+"""Budgets may take this fraction of the history's room."""
 
 _log = logging.getLogger(__name__)
 
@@ -39,10 +42,10 @@ class BudgetKeeper(Exporter):
         self._write: Future[None] | None = None
         self._wrote_at = self._pruned_at = 0.0
         self._prune_from = budget_rows.FIRST_PLACE
-        self._unread = 0
+        self._unread = self._removed = 0
 
     def health(self) -> dict[str, int]:
-        return {"budgets_lost": self._book.lost + self._unread}
+        return {"budgets_lost": self._book.lost + self._unread + self._removed}
 
     def recall(self, keys: Sequence[SheetKey], now: float) -> list[Sheet]:
         """Those of which anything is known. This waits for the database, since the next judgement rests on it."""
@@ -93,21 +96,26 @@ class BudgetKeeper(Exporter):
 
         def store(connection: sqlite3.Connection) -> None:
             budget_rows.store(connection, rows)
-            if len(rows) >= SHEETS_PER_WRITE or abs(now - self._pruned_at) >= WRITE_SECONDS:
-                self._pruned_at = now
-                self._prune(now, connection)
+            self._prune(now, connection)
 
-        self._wrote_at, self._write = now, self._database.run(partial(self._database.write_here, store))
+        self._wrote_at = self._pruned_at = now
+        self._write = self._database.run(partial(self._database.write_here, store))
 
     def _prune(self, now: float, connection: sqlite3.Connection) -> None:
+        retention = self._recorder.retention
         # A day's budget lasts its day, however short the history is.
-        before = now - max(self._recorder.retention.days, 1) * SECONDS_PER_DAY
-        self._prune_from = budget_rows.prune(connection, self._prune_from, before)
+        before = now - max(retention.days, 1) * SECONDS_PER_DAY
+        room = (retention.bytes - retention.log_bytes) // DISK_SHARE
+        for _ in range(PRUNINGS_AT_ONCE):
+            self._prune_from, removed = budget_rows.prune(connection, self._prune_from, before, room)
+            self._removed += removed
+            if budget_rows.size(connection) <= room:
+                break
 
     def _find(self, keys: Sequence[SheetKey], connection: sqlite3.Connection) -> list[Sheet]:
         """A sheet for each key."""
         known = {key: sheet for key in keys if (sheet := self._book.unwritten(key))}
-        stored = budget_rows.find(connection, (key for key in keys if key not in known), self._session_id)
+        stored = budget_rows.find(connection, [key for key in keys if key not in known], self._session_id)
         known |= {sheet.key: sheet for sheet in stored}
         return [known.get(key) or Sheet(key) for key in keys]
 

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from msgspec import json
+from msgspec import json, msgpack, structs
 
 from engine.budgets.days import SECONDS_PER_DAY, end_of
 from engine.budgets.sheet import SERVICE, Sheet, SheetKey, plus
@@ -18,14 +18,17 @@ from loopsight.history.spend_rows import HOUR
 
 ROWS_PER_PRUNING = 5000
 
-Row = tuple[str, int, str, str, float, str]
+Row = tuple[str, int, str, str, float, float, bytes]
 Place = tuple[str, int, str, str]
 """A row's primary key."""
 FIRST_PLACE: Place = ("", 0, "", "")
 
 _KEY = "session_id, day, scope, name"
+_NO_KEY = (0, "", "")
+_STORE = f"""INSERT INTO budgets ROWS ON CONFLICT ({_KEY}) DO UPDATE
+    SET (updated, usd, sheet) = (excluded.updated, excluded.usd, excluded.sheet)"""
 _FIND = """
-    SELECT '[' || coalesce(group_concat(sheet), '') || ']' FROM json_each(:places) CROSS JOIN budgets
+    SELECT key, hex(sheet) AS sheet FROM json_each(:places) CROSS JOIN budgets
     ON session_id = json_extract(value, '$[0]') AND day = json_extract(value, '$[1]')
     AND scope = json_extract(value, '$[2]') AND name = json_extract(value, '$[3]')"""
 _SERVICES_OF = "SELECT id, service, dimensions FROM conversations WHERE id IN (SELECT value FROM json_each(:ids))"
@@ -38,28 +41,45 @@ _BY_DEFAULT_DIMENSION = f"""
     WHERE spend.name = '' AND each.key = :scope AND {_OF_DAY}"""
 _BY_DIMENSION = f"SELECT value AS name, {_SUMS} FROM spend WHERE spend.name = :scope AND {_OF_DAY}"
 _ROUNDING = 1 + 1e-9
+_decode = msgpack.Decoder(Sheet).decode
 
 
 def rows_of(sheets: Iterable[Sheet], session_id: str) -> list[Row]:
-    return [(*_place(sheet.key, session_id), sheet.updated, json.encode(sheet).decode()) for sheet in sheets]
+    return [
+        (*_place(sheet.key, session_id), sheet.updated, sheet.usd, msgpack.encode(structs.replace(sheet, key=_NO_KEY)))
+        for sheet in sheets
+    ]
 
 
 def store(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
-    sql.insert(connection, "REPLACE INTO budgets ROWS", rows)
+    sql.insert(connection, _STORE, rows)
 
 
-def find(connection: sqlite3.Connection, keys: Iterable[SheetKey], session_id: str) -> list[Sheet]:
+def find(connection: sqlite3.Connection, keys: Sequence[SheetKey], session_id: str) -> list[Sheet]:
     places = json.encode([_place(key, session_id) for key in keys]).decode()
-    return json.decode(connection.execute(_FIND, {"places": places}).fetchone()[0], type=list[Sheet])
+    rows = sql.select(connection, ("key", "sheet"), _FIND, {"places": places})
+    return [structs.replace(_decode(bytes.fromhex(row["sheet"])), key=keys[row["key"]]) for row in rows]
 
 
-def prune(connection: sqlite3.Connection, start: Place, before: float) -> Place:
-    """Looks at some rows from `start` on, and returns where to go on. So no index of their age is needed."""
-    rest = f"SELECT {_KEY} FROM budgets WHERE ({_KEY}) >= (?, ?, ?, ?) ORDER BY {_KEY}"
-    following: Place | None = connection.execute(f"{rest} LIMIT 1 OFFSET {ROWS_PER_PRUNING}", start).fetchone()
-    some = f"{rest} LIMIT {ROWS_PER_PRUNING}"
-    connection.execute(f"DELETE FROM budgets WHERE ({_KEY}) IN ({some}) AND updated < ?", (*start, before))
-    return following or FIRST_PLACE
+def size(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT bytes FROM budgets_size").fetchone()[0])
+
+
+def prune(connection: sqlite3.Connection, start: Place, before: float, room: int) -> tuple[Place, int]:
+    """Looks at some rows from `start` on, so that no index is needed. Returns where to go on, and how many were lost.
+
+    Old rows go. If the table is still too large, so does the eighth that has spent least.
+    """
+    rest = f"FROM budgets WHERE ({_KEY}) >= (?, ?, ?, ?) ORDER BY {_KEY}"
+    following = connection.execute(f"SELECT {_KEY} {rest} LIMIT 1 OFFSET {ROWS_PER_PRUNING}", start).fetchone()
+    some = f"SELECT {_KEY}, updated, usd {rest} LIMIT {ROWS_PER_PRUNING}"
+    remove = f"DELETE FROM budgets WHERE ({_KEY}) IN (SELECT {_KEY} FROM ({some})"
+    connection.execute(f"{remove} WHERE updated < ?)", (*start, before))
+    lost = 0
+    if size(connection) > room:
+        (count,) = connection.execute(f"SELECT count(*) FROM ({some})", start).fetchone()
+        lost = connection.execute(f"{remove} ORDER BY usd, updated LIMIT {count // 8})", start).rowcount
+    return following or FIRST_PLACE, lost
 
 
 def spend_of_day(connection: sqlite3.Connection, day: int, scope: str) -> dict[SheetKey, tuple[float, int, int]]:

@@ -231,6 +231,17 @@ def test_a_budget_is_pruned_with_the_history(live, monkeypatch):
     assert live.stored() == ["c"]
 
 
+def test_budgets_keep_to_their_share_of_the_disk_and_those_that_spent_least_go(live):
+    live.start(budget_usd=20, max_disk_mb=2)
+    live.spend(19)
+    live.crowd(4000)
+    live.wait(2)
+    lost = sum(exporter.health().get("budgets_lost", 0) for exporter in live.pipeline.exporters)
+    assert 0 < len(live.stored()) == 4001 - lost < 2000
+    live.spend(2)
+    assert live.over() == [21]
+
+
 def test_with_no_budget_nothing_is_kept(live):
     live.start()
     live.spend(19)
