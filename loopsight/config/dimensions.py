@@ -45,7 +45,8 @@ def check_budgets(rules: Rules, dimensions: Collection[str]) -> None:
     if unknown := rules.budgeted_dimensions.difference(dimensions):
         raise ValueError(
             f"a budget is set for {min(unknown)!r:.60}, which is not a dimension: "
-            f"add it with --dimensions NAME=KEY, or use one of {', '.join(dimensions)}"
+            f"add it with --dimensions NAME=KEY (a running service needs a restart for that), "
+            f"or use one of {', '.join(dimensions)}"
         )
 
 

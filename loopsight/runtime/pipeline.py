@@ -1,5 +1,6 @@
 """The one path of every input: priced, recorded, judged, and its changes passed to the exporters."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from time import time
 from typing import Any
@@ -17,6 +18,8 @@ from loopsight.history.recorder import Recorder
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.storage.timeline import Timeline
+
+_log = logging.getLogger(__name__)
 
 
 class Pipeline:
@@ -126,6 +129,8 @@ class Pipeline:
             self._publish(changes)
 
     def _publish(self, changes: Sequence[Change]) -> None:
+        if pushed_out := sum(change.lifting == "pushed_out" for change in changes):
+            _log.error("%d stops were lifted, since there was no room for them. Raise --max-incidents.", pushed_out)
         for exporter in self.exporters:
             with self._faults.isolating(type(exporter).__name__):
                 exporter.changed(changes)

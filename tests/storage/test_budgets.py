@@ -17,6 +17,8 @@ from loopsight.runtime.analysis import Analysis
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from loopsight.storage.restore import restore
+from tests.inputs import builders as b
+from tests.service import eventually, running, send
 from tests.storage.test_same_answer import MIDNIGHT, answer, clock, fault  # noqa: F401 - a fixture
 
 HOUR = 3600
@@ -279,3 +281,25 @@ def test_analyze_keeps_budgets_and_counts_those_that_it_cannot(live, monkeypatch
         analysis.consume([call(MIDNIGHT - HOUR, 0.001, "yesterday's")])
     views = analysis.replay.engine.views
     assert (over_budget(views, MIDNIGHT), "budgets" in views.evicted) == (counts, not counts)
+
+
+def is_forgotten(service):
+    return not service.summary()["conversations"]
+
+
+def test_the_real_service_keeps_a_forgotten_conversations_budget_through_a_kill(tmp_path):
+    flags = ("--budget-tokens=200", "--prevent=budget_exceeded", "--forget-after=0.01")
+    for number, status in ((1, 200), (2, 409)):
+        with running("serve", *flags, log_dir=tmp_path) as service:
+            span = b.chat_span(number) | {"traceId": f"{number:032x}"}
+            span["attributes"] += b.attributes({"gen_ai.conversation.id": "c"})
+            assert send(service.http_port, "POST", "/v1/traces", b.traces([span])).status == 200
+            service.settled_summary()
+            eventually(lambda: service.get("/api/conversations/c/verdict").status == 409 or is_forgotten(service))
+            assert service.get("/api/conversations/c/verdict").status == status
+
+
+def test_stops_that_are_pushed_out_are_logged(live, caplog):
+    live.start(budget_usd=20, max_incidents=8, **STOPS)
+    live.crowd(9, usd=30)
+    assert "1 stops were lifted" in caplog.text
