@@ -13,6 +13,8 @@ from compat_http.wire import id_from, name_from
 from engine.bounded_map import BoundedMap
 from engine.carried_dimensions import CarriedDimensions
 from engine.content import Digester
+from engine.content.error_kinds import error_of
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys
 from engine.seen_ids import SeenIds
 from engine.steps import (
@@ -118,7 +120,9 @@ class _Task(Struct, gc=False):
 class TraceMapper:
     """`read` leaves the text behind, and `add` gives the same steps whenever it is given the same events."""
 
-    def __init__(self, secret: bytes, dimensions: DimensionKeys | None = None) -> None:
+    def __init__(
+        self, secret: bytes, dimensions: DimensionKeys | None = None, excerpts: RecentExcerpts | None = None
+    ) -> None:
         self.dimensions = dimensions or DimensionKeys({})
         self.carried = CarriedDimensions(self.dimensions)
         """/ingest shares both, since a session there may be a run here."""
@@ -127,7 +131,7 @@ class TraceMapper:
         self._tasks: BoundedMap[tuple[str, str], _Task] = BoundedMap(MAX_REMEMBERED_EVENTS, self._count_eviction)
         self._seen = SeenIds(MAX_REMEMBERED_EVENTS, self._count_eviction)
         self._arrivals = 0
-        self._digester = Digester(secret)
+        self._digester = Digester(secret, excerpts)
 
     def read(self, event: TraceEvent, dimensions: Dimensions = ()) -> TraceEventRead | None:
         """None for an event that can give no step."""
@@ -135,6 +139,8 @@ class TraceMapper:
         is_tool = event.type == "tool_call"
         if event.type == "task" or not agent or (is_tool and tool in ("", "delegate_to_agent")):
             return None
+        output = _text(event.output) if is_tool else None
+        content = self._digester.tool(_text(event.input), output, failed=event.is_error) if is_tool else None
         return TraceEventRead(
             event.type,
             id_from(event.run_id) or DEFAULT_CONVERSATION,
@@ -151,8 +157,8 @@ class TraceMapper:
             event.tool_calls > 0,
             tool,
             event.is_error,
-            self._digester.tool(_text(event.input), _text(event.output), failed=event.is_error) if is_tool else None,
-            "",
+            content,
+            error_of(event.is_error, content, output),
             dimensions,
         )
 
@@ -170,7 +176,15 @@ class TraceMapper:
         place = _seconds(event.end_ms, now), SERVICE, event.run, event.agent, "", ""
         if event.kind == "tool_call":
             return [
-                ToolCall(*place, event.tool, event.duration if event.start_ms else 0.0, event.failed, event.content)
+                ToolCall(
+                    *place,
+                    event.tool,
+                    event.duration if event.start_ms else 0.0,
+                    event.failed,
+                    event.content,
+                    "",
+                    event.error,
+                )
             ]
         key = event.run, event.task
         task = self._tasks.get(key) or _Task(

@@ -4,6 +4,7 @@ import re
 
 from msgspec import DecodeError, json, structs
 
+from engine.content.error_kinds import is_error_kind
 from engine.content.problems import is_problem
 from engine.dimension_keys import merged
 from engine.secret import MARK_BYTES
@@ -66,6 +67,8 @@ def clip_and_check(step: Step) -> bool:
         step.task, step.stop_through = clip_id(step.task), clip_id(step.stop_through)
         if step.breadcrumbs and not _are_labels(step.breadcrumbs):
             step.breadcrumbs = ""
+    if step.error and not is_error_kind(step.error):
+        step.error = ""
     if content := step.content:
         numbers = (content.arguments, content.result, content.result_shape, content.result_size, content.arguments_size)
         if (

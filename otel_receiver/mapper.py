@@ -7,6 +7,7 @@ same times give the same steps, which is how a restart gets its state back.
 from operator import attrgetter
 
 from engine.carried_dimensions import CarriedDimensions
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys
 from engine.seen_ids import SeenIds
 from engine.steps import Step
@@ -32,6 +33,7 @@ class OtlpMapper:
         secret: bytes,
         instance_id: str,
         dimensions: DimensionKeys,
+        excerpts: RecentExcerpts | None,
         *,
         live: bool,
     ) -> None:
@@ -43,10 +45,10 @@ class OtlpMapper:
         self._event_ids = event_ids
         self._waiting = WaitQueue(live=live)
         self._twins = InferenceTwins(logs)
-        self._spans = SpanMapper(names, coverage, secret, live=live, dimensions=dimensions)
-        self._coding_span_reader = CodingSpanReader(coverage, coding_spans, secret, dimensions)
+        self._spans = SpanMapper(names, coverage, secret, live=live, dimensions=dimensions, excerpts=excerpts)
+        self._coding_span_reader = CodingSpanReader(coverage, coding_spans, secret, dimensions, excerpts)
         self._agents = AgentMapper(self._waiting, event_ids, logs, coding_spans)
-        self._log_reader = LogReader(coverage, instance_id, logs, secret, dimensions)
+        self._log_reader = LogReader(coverage, instance_id, logs, secret, dimensions, excerpts)
         self._logs = LogMapper(event_ids, self._waiting, self._twins, self._agents, logs)
         self.carried = CarriedDimensions(dimensions)
         self._downtime = 0.0

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from google.protobuf import empty_pb2, message
 
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys
 from engine.steps import Consume, Step
 from otel_receiver.counts import Counts
@@ -33,11 +34,14 @@ class Receiver:
         instance_id: str = "",
         submit: Submit | None = None,
         dimensions: DimensionKeys | None = None,
+        excerpts: RecentExcerpts | None = None,
     ) -> None:
         """With `submit`, it is up to the caller to give each entry to `mapper`, and to consume the steps."""
         self.secret = secret
         self.coverage = Coverage()
-        self.mapper = OtlpMapper(names, self.coverage, secret, instance_id, dimensions or DimensionKeys({}), live=live)
+        self.mapper = OtlpMapper(
+            names, self.coverage, secret, instance_id, dimensions or DimensionKeys({}), excerpts, live=live
+        )
         self.requests_refused = 0
         self.requests_failed = 0
         self.bytes_in_flight = 0

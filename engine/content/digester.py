@@ -7,8 +7,10 @@ from msgspec import Struct, json
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from engine.content import text as pieces
+from engine.content.excerpts import READ_BYTES, RecentExcerpts
 from engine.content.figures import Figures
 from engine.content.problems import problem_of
+from engine.content.text import as_bytes
 from engine.secret import Keyed
 from engine.steps import SHORT_ANSWER_BYTES, SUBSTANTIAL_BYTES, Content
 
@@ -24,7 +26,6 @@ _ASIDES = frozenset(
     "description explanation justification rationale reasoning idempotency_key idempotencyKey nonce".split()
 )
 _decode = json.Decoder().decode
-_canonical = json.Encoder(order="sorted").encode
 
 
 class Asked(Struct, frozen=True, gc=False):
@@ -33,29 +34,36 @@ class Asked(Struct, frozen=True, gc=False):
     digest: int = 0
     ends: bytes = b""
     size: int = 0
+    opening: bytes = b""
+    """Only where excerpts are kept."""
 
 
 class Digester:
     """Values are text, parsed JSON, or None where nothing was captured."""
 
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes, excerpts: RecentExcerpts | None = None) -> None:
+        self._excerpts = excerpts
         self._keyed = Keyed(secret)
         self._figures = Figures()
 
     def prompt(self, text: str) -> int:
         """A scheduler's prompt is the same one whatever time or run id it tells."""
-        data = _as_bytes(text).strip()
+        data = as_bytes(text).strip()
         return self._keyed.digest(_CLOCKS_AND_IDS.sub(b"", data) if len(data) <= 2 * pieces.END_BYTES else data)
 
     def said(self, text: str) -> bytes:
         """For `ModelCall.said`."""
-        return self._sketch(pieces.phrases(pieces.ends(_as_bytes(text))))
+        sketch = self._sketch(pieces.phrases(pieces.ends(whole := as_bytes(text))))
+        if self._excerpts and sketch:
+            self._excerpts.add_sketched(sketch, whole)
+        return sketch
 
     def asked(self, arguments: object) -> Asked:
         if arguments is None:
             return Asked()
         text = _arguments_bytes(arguments)
-        return Asked(self._keyed.digest(text), pieces.ends(text, ARGUMENT_END_BYTES), len(text))
+        opening = text[: READ_BYTES + 1] if self._excerpts else b""
+        return Asked(self._keyed.digest(text), pieces.ends(text, ARGUMENT_END_BYTES), len(text), opening)
 
     def tool(
         self, arguments: object, result: object, *, failed: bool = False, scope: str = "", time: float = 0.0
@@ -73,9 +81,11 @@ class Digester:
         self, arguments: object, result: object, failed: bool, scope: str, time: float, from_agent: bool
     ) -> Content | None:
         asked = arguments if type(arguments) is Asked else self.asked(arguments)
+        if self._excerpts and asked.digest:
+            self._excerpts.add(asked.digest, asked.opening)
         if result is None:
             return Content(asked.digest, arguments_size=asked.size) if asked.digest else None
-        whole = _as_bytes(result)
+        whole = as_bytes(result)
         size, gist, about, task = len(whole), b"", b"", b""
         plain = pieces.without_ids(pieces.ends(whole, ANSWER_END_BYTES if from_agent else pieces.END_BYTES))
         problem, outline = problem_of(plain, asked.ends, failed)
@@ -92,6 +102,8 @@ class Digester:
         if from_agent:
             task = self._sketch(pieces.key_words(asked.ends))
         exact, shape = self._keyed.digest(whole), self._keyed.digest(outline or pieces.without_numbers(plain))
+        if self._excerpts:
+            self._excerpts.add(exact, whole)
         moved = self._figures.moved((scope, asked.digest, shape), plain, time, failed)
         return Content(asked.digest, exact, shape, size, asked.size, gist, about, task, problem, moved)
 
@@ -102,7 +114,7 @@ class Digester:
 @lru_cache(maxsize=4096)
 def digest_name(name: str) -> int:
     """Names are stored as they are, so this needs no secret."""
-    return (xxh3_64_intdigest(_as_bytes(name)) >> 11) or 1
+    return (xxh3_64_intdigest(as_bytes(name)) >> 11) or 1
 
 
 def fits_parsed(text: str) -> bool:
@@ -120,19 +132,15 @@ def _subjects(arguments: bytes, result: bytes, size: int, problem: str, from_age
     return quoted + pieces.numbers(arguments) if from_agent else quoted
 
 
-def _as_bytes(value: object) -> bytes:
-    return value.encode(errors="replace") if isinstance(value, str) else _canonical(value)
-
-
 def _arguments_bytes(value: object) -> bytes:
     """The same bytes whatever the order of keys, the spacing, and the reasons or the key that come with the call."""
     if isinstance(value, str) and value[:1] in ("{", "[") and fits_parsed(value):
         try:
             value = _decode(value)
         except (ValueError, RecursionError):
-            return _as_bytes(value)
+            return as_bytes(value)
     if type(value) is dict and not _ASIDES.isdisjoint(value):
         is_command = "command" in value or "cmd" in value
         asides = _ASIDES if is_command else _ASIDES - {"description"}
         value = {key: each for key, each in value.items() if key not in asides} or value
-    return _as_bytes(value)
+    return as_bytes(value)

@@ -5,6 +5,8 @@ from itertools import filterfalse
 from operator import itemgetter
 from zlib import crc32
 
+from msgspec import json
+
 END_BYTES = 600
 SKETCH_MARKS = 16
 MAX_MASKED_IDS = 16
@@ -32,6 +34,11 @@ _ATTEMPTS = re.compile(rb"(?:[Aa]ttempt|[Tt]ry|[Rr]ound|[Ii]teration)\W{0,4}\d+"
 _COMMAND = re.compile(rb"[/|>]| -")
 _PAGES = re.compile(rb"(?:page|offset|limit)\W{0,4}\d+")
 _SCORES = re.compile(rb"(?:score|similarity|distance|relevance)\w{0,8}[\\\"': =]{1,5}-?[\d.]+")
+_canonical = json.Encoder(order="sorted").encode
+
+
+def as_bytes(value: object) -> bytes:
+    return value.encode(errors="replace") if isinstance(value, str) else _canonical(value)
 
 
 def ends(text: bytes, size: int = END_BYTES) -> bytes:

@@ -4,15 +4,18 @@ The mappers are deterministic, so replaying the journal gives them back what the
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Raw, msgpack, structs
 
 from compat_http.both_routes import BothRoutes
 from compat_http.oma_trace import TraceEventRead, TraceMapper
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys
 from engine.steps import Step
 from loopsight.config.settings import History
+from loopsight.history.excerpt_rows import store_excerpts
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.journal_lanes import Entry, JournalLanes
 from loopsight.runtime.run import Run
@@ -37,7 +40,12 @@ class Intake:
         *,
         history: History | None = None,
     ) -> None:
-        dimensions = DimensionKeys((history or History()).attributes)
+        history = history or History()
+        dimensions = DimensionKeys(history.attributes)
+        self._excerpts = None
+        if history.excerpts and run.recorder:
+            self._excerpts = RecentExcerpts()
+            run.recorder.stores.append(partial(store_excerpts, self._excerpts))
         self.receiver = Receiver(
             run.pipeline.consume,
             names,
@@ -46,8 +54,9 @@ class Intake:
             instance_id=instance_id,
             submit=self.submit,
             dimensions=dimensions,
+            excerpts=self._excerpts,
         )
-        self.traces = TraceMapper(secret, dimensions)
+        self.traces = TraceMapper(secret, dimensions, self._excerpts)
         self._both_routes = BothRoutes()
         self._run = run
         self._faults = faults
@@ -66,7 +75,9 @@ class Intake:
         if watched_folders:
             from otel_receiver.sessions.watch import Watcher
 
-            self._watcher = Watcher(watched_folders, self.receiver.coverage, memory, self.receiver.secret)
+            self._watcher = Watcher(
+                watched_folders, self.receiver.coverage, memory, self.receiver.secret, self._excerpts
+            )
 
     def submit(self, entry: Entry, now: float) -> None:
         if not (journal := self._run.journal):
@@ -90,6 +101,8 @@ class Intake:
         lines = structs.asdict(self._watcher.counts) if self._watcher else {}
         health = self.receiver.health() | {"trace_events_evicted": self.traces.evicted + self._both_routes.evicted}
         health["dimensions_evicted"] = self.receiver.mapper.carried.evicted + self.traces.carried.evicted
+        if self._excerpts:
+            health["excerpts_missed"] = self._excerpts.missed
         health["journal_trace_ids_evicted"] = self._lanes.evicted
         health["transcript_ids_evicted"] += lines.pop("evicted", 0)
         return health | {f"transcript_lines_{name}": count for name, count in lines.items()}

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap, make_room
+from engine.content.error_kinds import error_of
 from engine.steps import Content, Delegation, ModelCall, Return, RunEnd, ToolCall, UserTurn
 from otel_receiver.coding_agents.program import MAX_SESSIONS, Joiner, Program, Reader
 from otel_receiver.counts import Counts
@@ -81,7 +82,11 @@ class ClaudeReader(Reader):
         elif span.failed if span.kind == "claude_code.tool.execution" else _is_rejected(span) and _is_denied(span):
             record, error = _record(span), self._digester.tool(None, _error(span), failed=True)
             record.role = _FAILURE
-            record.steps.append(ToolCall(span.time, span.service, record.session, "", span=span.parent, content=error))
+            record.steps.append(
+                ToolCall(
+                    span.time, span.service, record.session, "", span=span.parent, content=error, error=_kind(span)
+                )
+            )
         else:
             return None
         record.is_poorer = True
@@ -132,6 +137,7 @@ class ClaudeReader(Reader):
                 duration=duration,
                 failed=failed or _is_rejected(raw),
                 content=self._digester.call(task, error, failed=failed),
+                error=_kind(raw) if failed else "",
             )
             record.steps.append(call)
             return record
@@ -148,7 +154,10 @@ class ClaudeReader(Reader):
         elif not _is_rejected(raw):
             self._coverage.lacks(raw.service, ARGUMENTS, "set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOGS_EXPORTER=otlp")
         content = self._digester.tool(arguments, result, failed=failed, scope=record.session, time=raw.time)
-        record.steps.append(ToolCall(*raw.place(record.session, ""), tool, duration, failed, _with_sizes(content, raw)))
+        kind = _kind(raw) if failed else error_of(False, content, result)
+        record.steps.append(
+            ToolCall(*raw.place(record.session, ""), tool, duration, failed, _with_sizes(content, raw), "", kind)
+        )
         return record
 
     def _prompt(self, raw: RawRecord) -> AgentRecord:
@@ -223,6 +232,10 @@ def _error(raw: RawRecord) -> str | None:
     return error if isinstance(error, str) and " " in error and error != "Shell command failed" else None
 
 
+def _kind(failure: RawRecord) -> str:
+    return error_of(True, None, failure.get("error"), stated=failure.get("error_type"))
+
+
 def _parameter(raw: RawRecord, key: str) -> object:
     """An attribute of a span, which an event keeps in `tool_parameters`."""
     parameters = raw.parsed("tool_parameters")
@@ -241,12 +254,12 @@ class _Session(Struct, gc=False):
 
 class ClaudeJoiner(Joiner):
     def __init__(self, counts: Counts) -> None:
-        self._errors: BoundedMap[str, Content | None] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
+        self._errors: BoundedMap[str, ToolCall] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
         self._sessions: BoundedMap[str, _Session] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
 
     def note(self, record: AgentRecord) -> bool:
         if record.role == _FAILURE and type(failure := record.steps[0]) is ToolCall:
-            self._errors.put(failure.span, failure.content)
+            self._errors.put(failure.span, failure)
             return True
         return False
 
@@ -264,8 +277,8 @@ class ClaudeJoiner(Joiner):
         if isinstance(step, ToolCall | Delegation):
             asked = step.content or _NO_CONTENT
             if record.is_poorer and step.span in self._errors:
-                step.failed = True
-                if error := self._errors[step.span]:
+                step.failed, step.error = True, self._errors[step.span].error or step.error
+                if error := self._errors[step.span].content:
                     step.content = replace(error, arguments=asked.arguments, arguments_size=asked.arguments_size)
             elif record.role == _DENIED and 0 != asked.arguments == session.last_asked:
                 step.failed = False  # It never ran, so what is wrong is the repeat, and not the tool.

@@ -6,6 +6,7 @@ from collections import deque
 from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap
+from engine.content.error_kinds import error_of
 from engine.steps import Content, Delegation, ModelCall, Return, Step, ToolCall, UserTurn
 from otel_receiver.coding_agents.program import MAX_SESSIONS, Joiner, Program, Reader
 from otel_receiver.counts import Counts
@@ -129,7 +130,8 @@ class CodexReader(Reader):
         )
         if content is None and (size := event.count("output_length")):
             content = Content(arguments_size=event.count("arguments_length"), result_size=size)
-        record = _record(ToolCall(*event.place(thread, ""), tool, event.duration, failed, content))
+        error = error_of(failed, content, result.text, exit_code=result.exit_code)
+        record = _record(ToolCall(*event.place(thread, ""), tool, event.duration, failed, content, "", error))
         if event.get("agent_name") == "/root":
             record.link = Link(thread)
         if tool == codex.WAIT_TOOL:

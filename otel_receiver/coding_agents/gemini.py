@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from engine.content.error_kinds import error_of
 from engine.steps import Content, Delegation, ModelCall, Step, ToolCall, UserTurn, known_at
 from otel_receiver.coding_agents.program import Program, Reader
 from otel_receiver.coverage import ARGUMENTS, TOKENS
@@ -86,10 +87,11 @@ class GeminiReader(Reader):
         tool, given, error = event.name("function_name"), event.parsed("function_args"), event.text("error")
         # A person who turns a call down is watching, and that is no failure.
         failed = event.failed and event.get("decision") != "reject"
-        failed |= shell.has_failed(object_of(event.get("metadata")).get("exitCode"))
+        failed |= shell.has_failed(exit_code := object_of(event.get("metadata")).get("exitCode"))
         if given is None:
             self._coverage.lacks(event.service, ARGUMENTS, "set telemetry.logPrompts to true in settings.json")
         step = self._step(event, session, tool, given, error if failed else None, failed, event.duration)
+        step.error = error_of(failed, None, error, stated=event.get("error_type"), exit_code=exit_code)
         if type(step) is ToolCall and not (step.content and step.content.result):
             step.content = replace(step.content or Content(), result_size=event.count("content_length"))
             step.content = None if step.content == Content() else step.content
@@ -98,18 +100,21 @@ class GeminiReader(Reader):
     def _tool_span(self, span: RawRecord, session: str, given: object) -> Step:
         tool, outcome = span.name("gen_ai.tool.name"), object_of(span.get("gen_ai.output.messages"))
         failed, result = span.error is not None or outcome.get("status") == "error", None
+        exit_code = 0
         for part in _objects(object_of(outcome.get("response")).get("responseParts")):
             response = object_of(object_of(part.get("functionResponse")).get("response"))
             if isinstance(text := response.get("error") or response.get("output"), str):
-                result, has_failed = gemini.result_of(tool, text)
+                result, has_failed, exit_code = gemini.result_of(tool, text)
                 failed |= has_failed
         if given is None:
             self._coverage.lacks(span.service, ARGUMENTS, _LOGS_REMEDY)
-        return self._step(span, session, tool, given, result, failed, span.length)
+        step = self._step(span, session, tool, given, result, failed, span.length)
+        step.error = error_of(failed, step.content, result or span.error, exit_code=exit_code)
+        return step
 
     def _step(
         self, raw: RawRecord, session: str, tool: str, given: object, result: str | None, failed: bool, duration: float
-    ) -> Step:
+    ) -> ToolCall | Delegation:
         if given is not None:
             self._coverage.has(raw.service, ARGUMENTS)
         if gemini.is_agent_tool(tool):

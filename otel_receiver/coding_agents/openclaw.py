@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap
+from engine.content.error_kinds import error_of
 from engine.steps import Content, Delegation, ModelCall, RunEnd, Step, ToolCall
 from otel_receiver.coding_agents.program import MAX_SESSIONS, Joiner, Program, Reader
 from otel_receiver.counts import Counts
@@ -46,8 +47,13 @@ class OpenClawReader(Reader):
         if role == _TOOL:
             step = self._tool_call(span, where)
         elif role == _EXEC:
-            failed = span.get("openclaw.exec.exit_code") not in (0, "0", None) or span.error is not None
-            step, size = ToolCall(*where, "", span.length, failed), span.count("openclaw.exec.command_length")
+            exit_code = span.get("openclaw.exec.exit_code")
+            failed = exit_code not in (0, "0", None) or span.error is not None
+            error = error_of(failed, None, span.error, exit_code=exit_code)
+            step, size = (
+                ToolCall(*where, "", span.length, failed, error=error),
+                span.count("openclaw.exec.command_length"),
+            )
         elif role == _CALL:
             step, size = self._model_call(span, where), span.count("openclaw.model_call.request_bytes")
         elif role == _TOTAL:
@@ -96,7 +102,9 @@ class OpenClawReader(Reader):
     def _tool_call(self, span: RawRecord, where: Place) -> Step:
         tool = span.name("gen_ai.tool.name") or span.name("openclaw.toolName")
         given = span.text("gen_ai.tool.call.arguments") or span.text("openclaw.content.tool_input")
-        result, failed = _result_of(span.text("gen_ai.tool.call.result") or span.text("openclaw.content.tool_output"))
+        result, failed, exit_code = _result_of(
+            span.text("gen_ai.tool.call.result") or span.text("openclaw.content.tool_output")
+        )
         failed |= span.error is not None or span.get("openclaw.outcome") == "blocked"
         if given is None:
             remedy = "set diagnostics.otel.captureContent to true, and update OpenClaw if it still exports none"
@@ -115,22 +123,27 @@ class OpenClawReader(Reader):
                 content=self._digester.call(fields.get("task"), result if failed else None, failed=failed),
             )
         content = self._digester.tool(given, result, failed=failed, scope=span.trace, time=span.time)
-        return ToolCall(*where, tool, span.length, failed, content)
+        error = error_of(failed, content, result or span.error, stated=span.get("error.type"), exit_code=exit_code)
+        return ToolCall(*where, tool, span.length, failed, content, "", error)
 
 
 def _provider(span: RawRecord) -> str:
     return span.name("openclaw.provider") or span.name("gen_ai.provider.name") or span.name("gen_ai.system")
 
 
-def _result_of(output: str | None) -> tuple[str | None, bool]:
-    """Its text without the details, which differ on every call, and whether those say that it failed."""
+def _result_of(output: str | None) -> tuple[str | None, bool, object]:
+    """Its text without the details, which differ on every call, whether those say that it failed, and any exit code."""
     fields = object_of(output)
     if not isinstance(blocks := fields.get("content"), list):
-        return output, False
+        return output, False, None
     text = "\n".join(str(object_of(block).get("text", block)) for block in blocks)
     details = object_of(fields.get("details"))
     failed = has_failed(details.get("exitCode"), str(details.get("aggregated", text)))
-    return text, failed or details.get("status") in ("error", "forbidden") or fields.get("isError") is True
+    return (
+        text,
+        failed or details.get("status") in ("error", "forbidden") or fields.get("isError") is True,
+        details.get("exitCode"),
+    )
 
 
 def _in_parts(total: ModelCall, calls: int) -> list[Step]:
@@ -204,7 +217,8 @@ class OpenClawJoiner(Joiner):
         command = self._claim(_EXEC, call, margin) if call.tool in ("exec", "bash") else None
         if call.content and call.content.result:
             return
-        call.failed |= command is not None and type(ran := command.steps[0]) is ToolCall and ran.failed
+        if command is not None and type(ran := command.steps[0]) is ToolCall and ran.failed:
+            call.failed, call.error = True, ran.error or call.error
         run = self._run(record.session)
         if call.content is None and run.request_bytes and len(run.unsized) < _MAX_UNSIZED:
             call.content = Content(arguments_size=command.size) if command else None

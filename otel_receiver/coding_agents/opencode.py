@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap
+from engine.content.error_kinds import error_of
 from engine.steps import Delegation, ModelCall, Step, ToolCall, UserTurn
 from otel_receiver.coding_agents.program import MAX_SESSIONS, Joiner, Program, Reader
 from otel_receiver.counts import Counts
@@ -132,13 +133,18 @@ class OpencodeReader(Reader):
         session, duration = record.session, span.length
         if tool != _AGENT_TOOL:
             content = self._digester.tool(given, result, failed=failed, scope=session, time=span.time)
-            record.steps.append(ToolCall(*span.place(session, ""), tool, duration, failed, content))
+            error = error_of(failed, content, result, exit_code=about.get("exit"))
+            record.steps.append(ToolCall(*span.place(session, ""), tool, duration, failed, content, "", error))
             return
         asked, running = object_of(given), about.get("background") is True
         answer = None if running or result is None else _TASK_WRAPPING.sub("", result).strip()
         content = self._digester.call(asked.get("prompt"), answer, failed=failed, scope=session, time=span.time)
         where, target = span.place(session, "", before=duration), name_of(asked.get("subagent_type"))
-        record.steps.append(Delegation(*where, target, True, running, duration, failed, content))
+        record.steps.append(
+            Delegation(
+                *where, target, True, running, duration, failed, content, error=error_of(failed, content, answer)
+            )
+        )
         record.resumes, record.never_returns = bool(asked.get("task_id")), running
 
 

@@ -1,6 +1,7 @@
 """Takes the spans that follow a coding agent's own conventions out of a batch, and reads them."""
 
 from engine.content import Digester
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys, merged
 from otel_receiver.coding_agents.program import Program
 from otel_receiver.coding_agents.registry import PROGRAMS, program_of
@@ -15,11 +16,18 @@ from otel_receiver.observations.raw_record import RawRecord, read_counted, secon
 
 
 class CodingSpanReader:
-    def __init__(self, coverage: Coverage, counts: Counts, secret: bytes, dimensions: DimensionKeys) -> None:
+    def __init__(
+        self,
+        coverage: Coverage,
+        counts: Counts,
+        secret: bytes,
+        dimensions: DimensionKeys,
+        excerpts: RecentExcerpts | None,
+    ) -> None:
         self._dimensions = dimensions
         self._coverage = coverage
         self._counts = counts
-        digester = Digester(secret)
+        digester = Digester(secret, excerpts)
         self._readers = {program.name: program.reader(digester, coverage) for program in PROGRAMS}
 
     def read(self, batch: Batch, now: float) -> tuple[list[AgentRecord], Batch]:

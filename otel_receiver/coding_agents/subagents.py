@@ -98,7 +98,7 @@ class Subagents:
         if calls.awaited and not call.running and not record.resumes:
             where = call.time + call.duration, call.service, call.conversation, call.agent, call.trace, call.span
             target = _take(calls.awaited, finished or call.target)
-            return [Return(*where, target, call.failed, call.content, call.instance)]
+            return [Return(*where, target, call.failed, call.content, call.instance, call.error)]
         call.target = call.target or finished or UNNAMED_SUBAGENT
         if finished is None and not (call.failed or record.resumes):
             _add(calls.unseen, call.target)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from engine.content import Digester
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys, merged, only
 from engine.steps import OWN_SCOPE, STEPS_EVENT, Dimensions
 from otel_receiver.coding_agents.program import Program
@@ -27,12 +28,18 @@ _PREFIXES = tuple(program.prefix for program in PROGRAMS)
 
 class LogReader:
     def __init__(
-        self, coverage: Coverage, instance_id: str, counts: Counts, secret: bytes, dimensions: DimensionKeys
+        self,
+        coverage: Coverage,
+        instance_id: str,
+        counts: Counts,
+        secret: bytes,
+        dimensions: DimensionKeys,
+        excerpts: RecentExcerpts | None,
     ) -> None:
         self._dimensions = dimensions
         self._instance_id = instance_id
         self._counts = counts
-        digester = Digester(secret)
+        digester = Digester(secret, excerpts)
         self._readers: dict[str, Callable[[RawRecord], LogObservation | None]] = {
             gen_ai.INFERENCE: partial(gen_ai.inference, digester, coverage),
             STEPS_EVENT: partial(_forwarded_steps, digester),

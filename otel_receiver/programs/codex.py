@@ -66,6 +66,7 @@ class Result(NamedTuple):
     failed: bool = False
     running: bool = False
     """The command goes on, and `text` is what it has printed since it was last asked."""
+    exit_code: object = None
 
 
 def is_typed(prompt: str) -> bool:
@@ -81,13 +82,16 @@ def result_of(output: str) -> Result:
     if output.startswith("Script"):
         printed = _as_json(text.strip()) or Result(_PRINTED_CHUNK.sub("", text.strip()))
         return Result(
-            printed.text, printed.failed or bool(header["failed"]), printed.running or bool(header["running"])
+            printed.text,
+            printed.failed or bool(header["failed"]),
+            printed.running or bool(header["running"]),
+            printed.exit_code,
         )
     return command_result(text, int(header["code"] or 0), running=bool(header["running"]))
 
 
 def command_result(text: str, exit_code: object, *, running: bool = False) -> Result:
-    return Result(text, has_failed(exit_code, text), running)
+    return Result(text, has_failed(exit_code, text), running, exit_code)
 
 
 def tool_of(tool: str, given: object) -> str:

@@ -59,18 +59,18 @@ def subagent_of(tool: str, given: object) -> tuple[str, object]:
     return agent or UNNAMED_SUBAGENT, "\n".join(texts) or None
 
 
-def result_of(tool: str, output: str) -> tuple[str, bool]:
-    """A tool's own words, without the wrapper and the process id that differs on every call, and whether it failed."""
+def result_of(tool: str, output: str) -> tuple[str, bool, int]:
+    """A tool's own words, without the wrapper and the process id; whether it failed; and any exit code."""
     if wrapped := _UNTRUSTED.fullmatch(output):
         output = wrapped[1]
     if ended := _AGENT_HEAD.match(output):
-        return output[ended.end() :], ended[1] != "GOAL"
+        return output[ended.end() :], ended[1] != "GOAL", 0
     if tool != SHELL_TOOL or not (head := _SHELL_HEAD.match(output)):
-        return output, False
+        return output, False, 0
     text, exit_code = output[head.end() :], 0
     while (at := text.rfind("\n")) >= 0 and (foot := _SHELL_FOOT.fullmatch(text, at + 1)):
         if foot[1] == "Exit Code" and foot[2].isdecimal():
             exit_code = int(foot[2][:10])
         text = text[:at]
     text = "" if text == "(empty)" else text
-    return text, has_failed(exit_code, text)
+    return text, has_failed(exit_code, text), exit_code

@@ -280,7 +280,7 @@ def _announced(agent: _Agent, rollout: Rollout) -> tuple[str, ...]:
 
 
 def _finish(time: float, agent: _Agent, call: Call, result: codex.Result) -> Step:
-    step = agent.thread.finish(time, call, result.text, failed=result.failed)
+    step = agent.thread.finish(time, call, result.text, failed=result.failed, exit_code=result.exit_code)
     if agent.patience.is_waiting(call.tool, time) and isinstance(step, ToolCall) and step.content and not step.failed:
         step.content = structs.replace(step.content, moved=True)
     return step

@@ -212,8 +212,10 @@ class GeminiTranscripts:
                 steps = thread.call_tool(time, call_id, clip(call.name), gemini.arguments_of(call.name, call.args))
         if call.status in _ENDED and (opened := thread.calls.pop(call_id, None)):
             output = None if call.status == "cancelled" else _output_of(call)
-            text, failed = (None, False) if output is None else gemini.result_of(call.name, output)
-            steps.append(thread.finish(ended, opened, text, failed=failed or call.status == "error"))
+            text, failed, exit_code = (None, False, 0) if output is None else gemini.result_of(call.name, output)
+            steps.append(
+                thread.finish(ended, opened, text, failed=failed or call.status == "error", exit_code=exit_code)
+            )
         return steps
 
 

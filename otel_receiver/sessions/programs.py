@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any, Protocol
 
 from engine.content import Digester
+from engine.content.excerpts import RecentExcerpts
 from engine.steps import Step
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Fields
@@ -56,5 +57,7 @@ def program_of(fields: Fields) -> type[Transcripts] | None:
     return next((program for program in PROGRAMS if program.recognises(fields)), None)
 
 
-def transcript_readers(counts: Counts, secret: bytes) -> dict[type[Transcripts], Transcripts]:
-    return {program: program(counts, Digester(secret)) for program in PROGRAMS}
+def transcript_readers(
+    counts: Counts, secret: bytes, excerpts: RecentExcerpts | None = None
+) -> dict[type[Transcripts], Transcripts]:
+    return {program: program(counts, Digester(secret, excerpts)) for program in PROGRAMS}

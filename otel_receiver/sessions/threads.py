@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from engine.bounded_map import BoundedMap
 from engine.content import Asked, Digester
+from engine.content.error_kinds import error_of
 from engine.dimension_keys import shared
 from engine.steps import MAX_AMOUNT, Delegation, ModelCall, Return, RunEnd, Step, ToolCall, UserTurn, clip
 from otel_receiver.counts import Counts
@@ -101,12 +102,17 @@ class Thread:
             Delegation(*self.place(time), target, call=True, running=True, instance=self.instance),
         ]
 
-    def finish(self, time: float, call: Call, result: str | None, *, failed: bool = False) -> Step:
+    def finish(
+        self, time: float, call: Call, result: str | None, *, failed: bool = False, exit_code: object = None
+    ) -> Step:
         if call.target:
             content = self._digester.call(call.asked, result, failed=failed, scope=self.conversation, time=time)
-            return Return(*self.place(time), call.target, failed, content, self.instance)
+            return Return(
+                *self.place(time), call.target, failed, content, self.instance, error_of(failed, content, result)
+            )
         content = self._digester.tool(call.asked, result, failed=failed, scope=self.conversation, time=time)
-        return ToolCall(*self.place(time), call.tool, max(0.0, time - call.time), failed, content, self.instance)
+        error = error_of(failed, content, result, exit_code=exit_code)
+        return ToolCall(*self.place(time), call.tool, max(0.0, time - call.time), failed, content, self.instance, error)
 
     def settle(self) -> list[Step]:
         """The thread has moved on, so calls that are still open count without a result."""

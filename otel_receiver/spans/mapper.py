@@ -5,6 +5,7 @@ decoded spans ─ read/ ─► records ─ forest ─► trees that have grown �
 
 from functools import partial
 
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys
 from engine.steps import Step
 from otel_receiver.counts import Counts
@@ -33,11 +34,12 @@ class SpanMapper:
         *,
         live: bool,
         dimensions: DimensionKeys | None = None,
+        excerpts: RecentExcerpts | None = None,
     ) -> None:
         dimensions = dimensions or DimensionKeys({})
         self.counts = Counts()
         self._coverage = coverage
-        self._reader = SpanReader(names, self.counts, secret, dimensions)
+        self._reader = SpanReader(names, self.counts, secret, dimensions, excerpts)
         self._forest = Forest(self.counts)
         self._inference = Inference(self.counts, partial(report_estimate, coverage), dimensions, live=live)
 

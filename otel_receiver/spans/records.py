@@ -72,6 +72,7 @@ class ImpliedCall(Record, frozen=True):
     id: int
     tool: str
     content: Content | None
+    error: str = ""
 
 
 class SpanRecord(Record, frozen=True):

@@ -52,7 +52,7 @@ def lap(at, tool="run_shell_command", answer="Output: ok", after=0.5, status="su
     ],
 )
 def test_a_result_is_read_without_its_wrapper(output, result):
-    assert gemini.result_of("run_shell_command", output) == result
+    assert gemini.result_of("run_shell_command", output)[:2] == result
 
 
 def test_folders(tmp_path):

@@ -182,7 +182,7 @@ class OpenClawTranscripts:
         names = () if failed else tuple(filter(None, map(name_of, (details.run_id, details.child_session_key))))
         if call.target and self._subagents.receipt(thread, call_id, names):
             return []
-        return [thread.finish(time, call, text if failed else answer, failed=failed)]
+        return [thread.finish(time, call, text if failed else answer, failed=failed, exit_code=details.exit_code)]
 
     def _reply(self, time: float, thread: Thread, message: Message) -> list[Step]:
         # The program copies what it delivered to a channel into the transcript, as a reply that no model wrote.

@@ -6,6 +6,7 @@ from math import inf
 
 from msgspec import Struct
 
+from engine.content.excerpts import RecentExcerpts
 from engine.secret import Keyed
 from otel_receiver.counts import Counts
 from otel_receiver.coverage import Coverage
@@ -48,7 +49,7 @@ class Poll(Struct):
 class Reading:
     """The state of a watch that is not one file's."""
 
-    def __init__(self, coverage: Coverage, memory: WatchMemory, secret: bytes) -> None:
+    def __init__(self, coverage: Coverage, memory: WatchMemory, secret: bytes, excerpts: RecentExcerpts | None) -> None:
         self.counts = Counts()
         self.positions = dict(memory.positions)
         self.memory = memory
@@ -56,7 +57,7 @@ class Reading:
         self.fresh_since = 0.0
         """At the start of the watch."""
         self._coverage = coverage
-        self._readers = transcript_readers(self.counts, secret)
+        self._readers = transcript_readers(self.counts, secret, excerpts)
 
     def reader_of(self, program: type[Transcripts]) -> Transcripts:
         reader = self._readers[program]

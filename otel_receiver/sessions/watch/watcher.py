@@ -10,6 +10,7 @@ from math import inf
 from operator import attrgetter
 from pathlib import Path
 
+from engine.content.excerpts import RecentExcerpts
 from otel_receiver.coverage import Coverage
 from otel_receiver.entries import Positions, TranscriptsRead
 from otel_receiver.sessions.openclaw.database import SUFFIX
@@ -32,9 +33,16 @@ _log = logging.getLogger(__name__)
 
 
 class Watcher:
-    def __init__(self, folders: Iterable[str | Path], coverage: Coverage, memory: WatchMemory, secret: bytes) -> None:
+    def __init__(
+        self,
+        folders: Iterable[str | Path],
+        coverage: Coverage,
+        memory: WatchMemory,
+        secret: bytes,
+        excerpts: RecentExcerpts | None = None,
+    ) -> None:
         self._folders = [str(Path(folder).expanduser().absolute()) for folder in folders]
-        self._reading = Reading(coverage, memory, secret)
+        self._reading = Reading(coverage, memory, secret, excerpts)
         self.counts = self._reading.counts
         """Of entries."""
         self.survey = Survey(self._folders)

@@ -74,7 +74,8 @@ class Call(Struct, gc=False, eq=False):
         if content and any(span.content and span.content.moved for span in spans):
             content = replace(content, moved=True)
         failed = any(span.failed for span in spans)
-        return replace(self.span, content=content, call_content=best.call_content, failed=failed)
+        error = next((span.error for span in spans if span.error), "")
+        return replace(self.span, content=content, call_content=best.call_content, failed=failed, error=error)
 
 
 _end = attrgetter("end")

@@ -188,7 +188,7 @@ class Delegations(Struct, gc=False):
         if span.role == TOOL and (reported := self._open_calls.take_reported(span)):
             source, target, instance = reported
             where = service, conversation, source, span.trace, span.id
-            context.emit(Return(span.end, *where, target, span.failed, content, instance))
+            context.emit(Return(span.end, *where, target, span.failed, content, instance, span.error))
             return
         time = span.end if span.role != TOOL and target != span.agent else span.start
         step = Delegation(time, service, conversation, source, span.trace, span.id, target, call)
@@ -198,10 +198,10 @@ class Delegations(Struct, gc=False):
             step.time, step.running = span.start, True
             where = service, conversation, source, span.trace, span.id
             context.emit(step)
-            context.emit(Return(span.end, *where, target, span.failed, content, step.instance))
+            context.emit(Return(span.end, *where, target, span.failed, content, step.instance, span.error))
             return
         if call:
-            step.duration, step.content = span.end - span.start, content
+            step.duration, step.content, step.error = span.end - span.start, content, span.error
         else:
             context.instances.note_handoff(target)
         step.failed = span.failed and (call or span.role == TOOL)

@@ -97,4 +97,4 @@ class ImpliedTools(Struct, gc=False):
             has_span = context.shared.strays.take_tool_call(span.service, call)
             has_span = has_span or any(call.tool in run.tools for run in runs) or self._was_counted_by_mcp(call.tool)
             if not has_span and not context.shared.agents.behind(span.service, call.tool):
-                context.emit(ToolCall(span.start, *where, call.tool, 0.0, False, call.content, instance))
+                context.emit(ToolCall(span.start, *where, call.tool, 0.0, False, call.content, instance, call.error))

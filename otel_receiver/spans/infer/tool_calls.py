@@ -57,6 +57,7 @@ class ToolCalls(Struct, gc=False):
                 span.failed,
                 span.content or span.call_content,
                 context.instances.of_work(span, agent),
+                span.error,
             )
         )
 

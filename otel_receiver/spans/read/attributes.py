@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from msgspec import json
 
+from engine.content.error_kinds import error_of
 from engine.steps import MAX_AMOUNT, clip, clip_id
 from otel_receiver.decode import as_text, plain
 from otel_receiver.decode.model import Details, Plain, Value
@@ -88,6 +89,17 @@ def read_prompt(reading: Reading, plan: Plan, values: Sequence[Value]) -> Plain:
 def has_failed(span: Details) -> bool:
     status = span.status
     return status is not None and status.code in _ERROR_CODES
+
+
+def read_error(reading: Reading, plan: Plan, values: Sequence[Value]) -> str:
+    """For a call that failed or reads as a problem."""
+    span = reading.span
+    status, exit_code = (None if at is None else plain(values[at]) for at in (plan.status, plan.exit_code))
+    # `error.type` is often a framework's own word for any failure.
+    for stated in (reading.error, _from_events(span, "exception", "exception.type")):
+        if kind := error_of(True, None, reading.result, stated=stated, status=status, exit_code=exit_code):
+            return kind
+    return error_of(True, None, as_text(span.status.message) if span.status else None)
 
 
 def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from engine.content import Digester
+from engine.content.error_kinds import error_of
+from engine.content.excerpts import RecentExcerpts
 from engine.secret import Keyed
 from engine.steps import Content
 from otel_receiver.decode.model import Plain, Value
@@ -15,7 +17,7 @@ from otel_receiver.dialects.messages import parsed, text_of, user_text
 from otel_receiver.dialects.model import AGENT, MODEL, WRAPPER, Reading
 from otel_receiver.dialects.own_words import last_words
 from otel_receiver.spans import phrases
-from otel_receiver.spans.read.attributes import has_failed, read_prompt
+from otel_receiver.spans.read.attributes import has_failed, read_error, read_prompt
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan
 from otel_receiver.spans.records import ImpliedCall, Prompt, SpanRecord, Target
@@ -24,8 +26,8 @@ _DIGITS = b"0123456789"
 
 
 class Digests:
-    def __init__(self, secret: bytes) -> None:
-        self._digester = Digester(secret)
+    def __init__(self, secret: bytes, excerpts: RecentExcerpts | None) -> None:
+        self._digester = Digester(secret, excerpts)
         self._keyed = Keyed(secret)
 
     def of_tool(
@@ -75,7 +77,10 @@ class Digests:
         if may_be_called:
             failed = has_failed(reading.span)
             answer = None if reading.answer is None else text_of(parsed(reading.answer))
-            span = replace(span, failed=failed, call_content=self._digester.call(text or None, answer, failed=failed))
+            content = self._digester.call(text or None, answer, failed=failed)
+            span = replace(
+                span, failed=failed, call_content=content, error=read_error(reading, plan, values) if failed else ""
+            )
         return span
 
     def with_answer(self, span: SpanRecord, reading: Reading) -> SpanRecord:
@@ -93,7 +98,10 @@ class Digests:
             ImpliedCall(
                 self._digester.prompt(f"{call} {tool}"),
                 tool,
-                self._digester.tool(arguments, result, scope=span.conversation or span.trace, time=span.start),
+                content := self._digester.tool(
+                    arguments, result, scope=span.conversation or span.trace, time=span.start
+                ),
+                error_of(False, content, result),
             )
             for call, tool, arguments, result in answered_calls(prompt)
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from engine.bounded_map import BoundedMap
+from engine.content.excerpts import RecentExcerpts
 from engine.dimension_keys import DimensionKeys
 from engine.steps import OWN_SCOPE, Dimensions, clip
 from otel_receiver.counts import Counts
@@ -15,7 +16,7 @@ from otel_receiver.dimensions import of_record, of_resource
 from otel_receiver.scalars import name_of
 from otel_receiver.spans.errors import log_error
 from otel_receiver.spans.names import AttributeNames
-from otel_receiver.spans.read.attributes import read_attributes
+from otel_receiver.spans.read.attributes import read_attributes, read_error
 from otel_receiver.spans.read.digests import Digests, may_open_run
 from otel_receiver.spans.read.notes import TraceNotes
 from otel_receiver.spans.read.shapes import Plan, Shapes
@@ -30,13 +31,20 @@ _MAX_NANOSECONDS = 2**63
 
 
 class SpanReader:
-    def __init__(self, names: AttributeNames, counts: Counts, secret: bytes, dimensions: DimensionKeys) -> None:
+    def __init__(
+        self,
+        names: AttributeNames,
+        counts: Counts,
+        secret: bytes,
+        dimensions: DimensionKeys,
+        excerpts: RecentExcerpts | None,
+    ) -> None:
         self._counts = counts
         self._shapes = Shapes(names, dimensions)
         self._dimensions = dimensions
         self._resource: Dimensions = ()
         """Of the group that is being read."""
-        self._digests = Digests(secret)
+        self._digests = Digests(secret, excerpts)
         self._notes: BoundedMap[str, TraceNotes] = BoundedMap(MAX_NOTED_TRACES, lambda _trace, _notes: None)
         """A trace whose notes are evicted loses no step."""
         self._errors = 0
@@ -127,7 +135,7 @@ class SpanReader:
         trace, id, parent, keys, values, details = span
         reading = read_attributes(plan, values, details)
         notes = self._noted.get(trace) or self._notes_of(trace)
-        role, dialect, tool = reading.role, plan.dialect, ""
+        role, dialect, tool, error = reading.role, plan.dialect, "", ""
         usage = content = call_content = said = None
         target = target_of(reading) if reading.target or role == TOOL else None
         if role == TOOL:
@@ -135,6 +143,8 @@ class SpanReader:
             content, call_content = self._digests.of_tool(
                 reading, target, trace, end, may_hold_agent=notes.last_turn_start >= start
             )
+            if reading.failed or ((told := content or call_content) and told.problem):
+                error = read_error(reading, plan, values)
         else:
             complete = reading.input_tokens != UNKNOWN
             if role == MODEL:
@@ -170,7 +180,7 @@ class SpanReader:
             (),
             said,
             reading.invocation,
-            "",
+            error,
             self._resource,
             of_record(self._dimensions, positions_of(keys), values) if plan.states_dimensions else (),
         )

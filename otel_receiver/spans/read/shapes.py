@@ -32,6 +32,8 @@ _COUNTS = (
 _STANDARD_KEYS = {
     "operation": conventions.OPERATION,
     **dict.fromkeys(("hint", "text", "reasoning", "run"), ()),
+    "status": ("http.response.status_code", "http.status_code"),
+    "exit_code": ("process.exit.code",),
     **conventions.ATTRIBUTES,
 }
 _MANY_KEYS = 32
@@ -59,6 +61,8 @@ class Plan(Struct, frozen=True, gc=False):
     """The count of reasoning tokens."""
     server: int | None
     port: int | None
+    status: int | None
+    exit_code: int | None
     states_dimensions: bool
 
 
@@ -138,6 +142,8 @@ class Shapes:
             positions.get("thinking") if spends else None,
             positions.get("server") if spends else None,
             positions.get("port"),
+            positions.get("status"),
+            positions.get("exit_code"),
             not self._dimension_keys.isdisjoint(shape.keys),
         )
         return plan
