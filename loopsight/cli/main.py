@@ -26,12 +26,15 @@ _FILES = (
     "OTLP in JSON or protobuf; an export of Jaeger, Tempo, Grafana, Zipkin or Langfuse; the Python SDK's console "
     "output; a coding agent's session; a timeline; a folder of them; or - for standard input"
 )
+_TIMES = "a duration such as 7d, an ISO 8601 time, or seconds since 1970"
 
 
 class Command(Struct):
     description: str
     sections: tuple[str, ...]
     run: Callable[[argparse.Namespace, Settings], int]
+    unlisted: tuple[str, ...] = ()
+    """Sections that it has no flags for, but reads from the environment as the service does."""
 
 
 def _serve(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -54,6 +57,13 @@ def _report(arguments: argparse.Namespace, settings: Settings) -> int:
 
     rebuild(arguments.run_dir, settings.reporting)
     return 0
+
+
+def _tune(arguments: argparse.Namespace, settings: Settings) -> int:
+    from loopsight.cli.tune import tune
+
+    calm_garbage_collector()
+    return tune(arguments, settings)
 
 
 def _demo(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -89,6 +99,13 @@ COMMANDS = {
         "Exits 0 without alerts, 1 with alerts and 2 on bad input.",
         (*_DETECTION, "reporting"),
         _analyze,
+    ),
+    "tune": Command(
+        "Replay the history with these settings on top of the service's, and say which incidents would come, go or "
+        "change. With none, suggest a setting for each dismissed incident.",
+        _DETECTION,
+        _tune,
+        ("output", "history"),
     ),
     "report": Command("Rebuild report.json and report.html from a run's timeline.", ("reporting",), _report),
     "notify-test": Command("Send a test message to each notification channel.", ("notify",), _notify_test),
@@ -127,6 +144,12 @@ def make_parser() -> argparse.ArgumentParser:
             own.add_argument("--html", type=Path, metavar="FILE", help="also write the report page here")
         elif name == "report":
             own.add_argument("run_dir", type=Path, metavar="RUN_DIR", help="a run's folder, or agentsonar_logs/latest")
+        elif name == "tune":
+            own.add_argument("--log-dir", metavar="DIR", help="the service's own --log-dir (default: .)")
+            own.add_argument("--since", metavar="TIME", help=f"only incidents from this time on: {_TIMES}")
+            own.add_argument("--until", metavar="TIME", help="only incidents up to this time")
+            own.add_argument("--service", metavar="NAME", help="only the conversations of this service")
+            own.add_argument("--json", action="store_true", help="print the result as JSON")
         configure.add_flags(own, command.sections)
     return parser
 
@@ -135,7 +158,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = make_parser().parse_args(argv if argv is not None else sys.argv[1:] or ["--help"])
         command = COMMANDS[arguments.command]
-        return command.run(arguments, configure.load(vars(arguments), os.environ, command.sections))
+        return command.run(arguments, configure.load(vars(arguments), os.environ, command.sections + command.unlisted))
     except UsageError as error:
         print(f"loopsight: {printable(str(error))}", file=sys.stderr)
         return 2

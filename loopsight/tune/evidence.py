@@ -1,6 +1,7 @@
 """Loads the steps that led to one incident, or as many of them as can be replayed in a moment."""
 
 import sqlite3
+from functools import partial
 from itertools import pairwise
 from math import inf
 from operator import attrgetter
@@ -13,13 +14,11 @@ from engine.trail import Taken
 from exporters.entries import Entry
 from loopsight.history import chunks
 from loopsight.tune.runs import ends_of_runs
-from loopsight.tune.stored import StoredIncident, details_of, has_lost_steps, incidents_where
+from loopsight.tune.stored import LEAD_SECONDS, StoredIncident, details_of, has_lost_steps, incidents_where
 
 MAX_STEPS = 10_000
 STEPS_BEFORE = MAX_STEPS // 4
 """Of a conversation that has more, so many lead up to the alert."""
-GROUP_SECONDS = 86_400
-"""How long before its alert a group's trouble may have begun."""
 FLEET_SECONDS = 3600
 
 
@@ -55,8 +54,12 @@ def load_evidence(connection: sqlite3.Connection, root: Path, id: str) -> Eviden
         is_whole &= not has_lost_steps(connection, incident.conversation_id, incident.service, fired)
     elif details.conversations or _is_of_everyone(details.alerts, incident):
         members = details.conversations
-        steps, is_crowd = _of_group(connection, incident, members, start, end)
-        is_whole = not (is_crowd or any(has_lost_steps(connection, id, incident.service, inf) for id in members))
+        steps, taken = _of_group(connection, incident, members, start, end)
+        is_crowd, has_lost = (
+            taken > MAX_STEPS,
+            partial(has_lost_steps, connection, service=incident.service, fired=fired),
+        )
+        is_whole = len(steps) >= taken and not (is_crowd or any(map(has_lost, members)))
     else:
         steps, is_whole = [], False
     steps = sorted((taken for taken in steps if start < taken.arrived < end), key=attrgetter("arrived"))
@@ -97,22 +100,22 @@ def _of_conversation(
 
 def _of_group(
     connection: sqlite3.Connection, incident: StoredIncident, members: tuple[str, ...], start: float, end: float
-) -> tuple[list[Taken], bool]:
+) -> tuple[list[Taken], int]:
     """A group lists only its latest members, so all of the service's conversations stand for it.
 
-    Also returns whether those were too many, so that only the members were loaded.
+    Also returns how many steps those took. If they are too many, only the members' are loaded.
     """
-    is_fleet = incident.conversation_id == ALL_CONVERSATIONS
-    since = max(start, incident.fired - (FLEET_SECONDS if is_fleet else GROUP_SECONDS))
+    is_velocity = incident.conversation_id == ALL_CONVERSATIONS
+    since = max(start, incident.fired - (FLEET_SECONDS if is_velocity else LEAD_SECONDS))
     query = f"""SELECT json_group_array(json_array(number, steps)) FROM (SELECT number, steps FROM conversations
-        WHERE {"" if is_fleet else "service = :service AND"} arrived >= :since AND began <= :end LIMIT :most)"""
+        WHERE {"service = :service AND" if incident.service else ""} arrived >= :since AND began <= :end LIMIT :most)"""
     values = {"service": incident.service, "since": since, "end": min(end, incident.updated), "most": MAX_STEPS + 1}
     sizes = dict(json.decode(connection.execute(query, values).fetchone()[0], type=list[tuple[int, int]]))
     is_crowd = sum(sizes.values()) > MAX_STEPS
     numbers = _numbers(connection, members, incident.service) if is_crowd else list(sizes)
     condition = "conversation IN (SELECT value FROM json_each(:numbers)) AND first_step <= :most"
     most = MAX_STEPS // len(numbers) if is_crowd and numbers else MAX_STEPS
-    return _steps(connection, condition, numbers=json.encode(numbers).decode(), most=most), is_crowd
+    return _steps(connection, condition, numbers=json.encode(numbers).decode(), most=most), sum(sizes.values())
 
 
 def _numbers(connection: sqlite3.Connection, ids: tuple[str, ...], service: str) -> list[int]:

@@ -1,6 +1,7 @@
 """Finds the least blinding set of edits under which an incident's steps raise no alert, by replaying them."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count
@@ -20,8 +21,8 @@ from loopsight.tune.replayer import SETTLED_SECONDS, Replayer, as_inputs
 
 CPU_SECONDS = 1.0
 MAX_REMEDIES = 6
-MAX_USES = 3
-"""Of one setting. What needs more, as agents that are named anew each time do, needs a wider remedy."""
+MAX_BRANCHES = 12
+"""Of the plans that raise the same thresholds. Lists alone never catch up with agents that are named anew each time."""
 MAX_STEPS_AT_ONCE = 64
 NEVER_SECONDS = 10 * 365 * 86_400.0
 """A run that is still silent stalls sooner or later under any setting."""
@@ -77,12 +78,13 @@ class Search:
         first = next(self._alarms(()), None)
         if first is None:
             return ()
-        order, tried = count(), set[frozenset[Edit]]()
+        order, tried, branches = count(), set[frozenset[Edit]](), Counter[object]()
         waiting: list[tuple[int, int, Plan, Heard, Remedy]] = []
 
         def build_on(plan: Plan, heard: Heard) -> None:
-            for remedy in self._remedies.of(heard[1]) if len(plan) < MAX_REMEDIES else ():
-                if sum(each.remedy.setting == remedy.setting for each in plan) < MAX_USES:
+            branches[raised := frozenset(each.remedy.threshold for each in plan) - {None}] += 1
+            if len(plan) < MAX_REMEDIES and branches[raised] <= MAX_BRANCHES:
+                for remedy in self._remedies.of(heard[1]):
                     cost = remedy.cost + sum(each.remedy.cost for each in plan)
                     heappush(waiting, (cost, next(order), plan, heard, remedy))
 

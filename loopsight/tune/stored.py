@@ -11,6 +11,9 @@ from exporters.entries import Entry
 from loopsight.history.database import Work
 from loopsight.history.triage_rows import Note
 
+LEAD_SECONDS = 86_400
+"""How long before an alert its trouble is taken to have begun at the earliest."""
+
 T = TypeVar("T")
 
 
@@ -36,6 +39,10 @@ class StoredIncident(Struct, frozen=True, gc=False):
     acknowledged: bool
     dismissed: float
     """When, or else zero."""
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.conversation_id, self.service
 
 
 class Details(Struct):
@@ -69,8 +76,9 @@ def details_of(connection: sqlite3.Connection, id: str) -> Details:
     return json.decode(row[0], type=Details) if row else Details()
 
 
-def has_lost_steps(connection: sqlite3.Connection, id: str, service: str, before: float) -> bool:
-    """Whether the conversation's first step is gone, or is not one that arrived by then."""
-    query = """SELECT 1 FROM conversations JOIN chunks ON conversation = number
-        WHERE id = ? AND service = ? AND first_step = 1 AND chunks.arrived <= ?"""
-    return connection.execute(query, (id, service, before)).fetchone() is None
+def has_lost_steps(connection: sqlite3.Connection, id: str, service: str, fired: float) -> bool:
+    """Whether retention has removed steps of the conversation that may have led to an alert at that time."""
+    query = """SELECT first_step, chunks.arrived FROM conversations JOIN chunks ON conversation = number
+        WHERE id = ? AND service = ? ORDER BY first_step LIMIT 1"""
+    oldest = connection.execute(query, (id, service)).fetchone()
+    return oldest is None or (oldest[0] > 1 and oldest[1] > fired - LEAD_SECONDS)
