@@ -62,7 +62,7 @@ def _chunks(
 
 
 def _read(connection: sqlite3.Connection, selection: Selection, rows: range) -> list[tuple[int, bytes]]:
-    query = """SELECT conversation, packed FROM chunks NOT INDEXED WHERE rowid BETWEEN ?1 AND ?2
+    query = """SELECT conversation, CAST(packed AS BLOB) FROM chunks NOT INDEXED WHERE rowid BETWEEN ?1 AND ?2
         AND arrived BETWEEN ?3 AND ?4
         AND (?5 IS NULL OR ?5 = (SELECT service FROM conversations WHERE number = conversation)) ORDER BY rowid"""
     values = rows[0], rows[-1], selection.since, selection.until, selection.service

@@ -24,13 +24,12 @@ MAX_REMEDIES = 6
 MAX_BRANCHES = 12
 """Of the plans that raise the same thresholds. Lists alone never catch up with agents that are named anew each time."""
 MAX_STEPS_AT_ONCE = 64
-NEVER_SECONDS = 10 * 365 * 86_400.0
-"""A run that is still silent stalls sooner or later under any setting."""
 CALLS_PER_SCORE = 10
 
 _ROUND_AMOUNTS = [float(f"{digits}e{power}") for power in range(-5, 12) for digits in range(10, 100)]
 _ROUND_COUNTS = [int(amount) for amount in _ROUND_AMOUNTS if amount.is_integer()]
-_MOST = {"context_share": 1.0, "stall_after": 7 * 86_400.0}
+_SILENCES = [SETTLED_SECONDS * 1.1**power for power in range(100)]
+"""Up to three days. A run that is still silent stalls sooner or later under any setting."""
 
 
 class OutOfTime(Exception):
@@ -66,7 +65,7 @@ class Search:
         ]
         last = evidence.steps[-1].arrived if evidence.steps else 0.0
         is_stall = any(alarm.failure_class == "agent_stall" for alarm in self._stored)
-        self._inputs.append(Tick(last + (NEVER_SECONDS if is_stall else SETTLED_SECONDS)))
+        self._inputs += [Tick(last + seconds) for seconds in (_SILENCES if is_stall else (SETTLED_SECONDS,))]
         self._faults = Faults()
         self._deadline = thread_time() + CPU_SECONDS
 
@@ -149,11 +148,17 @@ class Search:
     def _values(self, plan: Plan, remedy: Remedy, *, proving: bool = True) -> Sequence[float]:
         """Those worth trying, lowest first. Where steps are missing, the stored count is the least."""
         present = min(getattr(rules, remedy.setting) or 0 for _, rules in self._rules(plan, remedy))
+        # A stall that takes as long as it does to be forgotten is never told.
+        most = {"context_share": 1.0, "stall_after": rules_of(self._configuration).forget_after / 2}
         stored = (alarm for alarm in self._stored if remedy.threshold in thresholds_of(alarm))
-        goes_by_replay = (self._evidence.is_whole and proving) or remedy.setting in _MOST
-        least = present if goes_by_replay else max([present, *map(_height, stored)])
+        counts_in_its_unit = remedy.setting != "context_share"
+        least = (
+            present
+            if (self._evidence.is_whole and proving) or not counts_in_its_unit
+            else max([present, *map(_height, stored)])
+        )
         values: Sequence[float] = _ROUND_COUNTS if isinstance(present, int) else _ROUND_AMOUNTS
-        return values[bisect_right(values, least) : bisect_right(values, _MOST.get(remedy.setting, values[-1]))]
+        return values[bisect_right(values, least) : bisect_right(values, most.get(remedy.setting, values[-1]))]
 
     def _with(self, plan: Plan, remedy: Remedy, value: float = 0) -> Plan:
         edits = []

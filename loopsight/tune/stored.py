@@ -3,9 +3,9 @@
 import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from msgspec import Struct, json
+from msgspec import Struct, convert, json
 
 from exporters.entries import Entry
 from loopsight.history.database import Work
@@ -25,7 +25,7 @@ class Readable(Protocol):
     def read_here(self, work: Work[T]) -> T: ...
 
 
-class StoredIncident(Struct, frozen=True, gc=False):
+class StoredIncident(Struct, frozen=True, array_like=True, gc=False):
     id: str
     session_id: str
     conversation_id: str
@@ -62,12 +62,8 @@ def incidents_where(
     for *row, acknowledged, dismissed in connection.execute(
         f"SELECT {_COLUMNS} FROM incidents WHERE {condition} ORDER BY fired", values
     ):
-        fields: tuple[Any, ...] = (
-            *row,
-            bool(acknowledged),
-            json.decode(dismissed, type=Note).time if dismissed else 0.0,
-        )
-        found.append(StoredIncident(*fields))
+        fields = (*row, bool(acknowledged), json.decode(dismissed, type=Note).time if dismissed else 0.0)
+        found.append(convert(fields, StoredIncident))
     return found
 
 

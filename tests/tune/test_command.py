@@ -27,7 +27,7 @@ def ids_of(service):
     """By conversation, oldest first."""
     found = {}
     for incident in sorted(service.get("/api/incidents").body["incidents"], key=lambda each: each["fired"]):
-        found.setdefault(incident["conversation"]["id"], []).append(incident["id"])
+        found.setdefault(incident["conversation_id"], []).append(incident["id"])
     return found
 
 
@@ -161,7 +161,7 @@ def test_resumes_dismissals_and_changes_while_running_are_replayed(tmp_path):
         ids = ids_of(service)
         assert service.post(f"/api/incidents/{ids['dismissed'][0]}/dismiss").status == 200
         service.ring(["c", "d"], 9, sessionId="dismissed")
-        assert service.post("/api/velocity/config", {"tool_chain_threshold": 33}).status == 200
+        assert service.post("/api/alerts/velocity/config", {"tool_chain_threshold": 33}).status == 200
         assert [len(each) for each in ids_of(service).values()] == [2, 1]
 
         result = tune(tmp_path, "--tool-chain-threshold", 40)
@@ -185,7 +185,7 @@ def test_each_run_begins_from_nothing(tmp_path):
 
 
 def test_it_reads_what_a_killed_service_left_and_changes_nothing(tmp_path):
-    with running("serve", "--stall-after", 1, log_dir=tmp_path) as service:
+    with running("serve", log_dir=tmp_path) as service:
         service.ring(["a", "b"], 5)
         eventually(lambda: ids_of(service) and tune(tmp_path)["incidents"])
     before = files_of(tmp_path)

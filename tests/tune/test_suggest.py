@@ -1,6 +1,7 @@
 """Each suggestion is checked apart from its own proof: pasted, read by the config reader, and played live."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.steps import ModelCall
-from loopsight.tune import evidence
 from loopsight.tune.edits import rules_of
 from loopsight.tune.suggest import suggest
 from tests.story import Story
 from tests.tune.histories import pasted, recorded, recorded_runs, settings_of
 
 RUNS = recorded_runs()
+NO_CEILINGS = {"cost_velocity_enabled": False, "tool_chain_enabled": False, "stuck_score": 1e6}
 
 
 def tried(folder, tell, **rules):
@@ -66,10 +67,12 @@ def stalled(story, answers=True):
         story.tool("deploy", "v1", "done")
 
 
-def storm(story):
-    for run in range(40):
+def storm(story, runs=40, calls=0):
+    for run in range(runs):
         story.conversation = f"run-{run}"
         story.user("Check the inbox")
+        for call in range(2 * calls):
+            story.tool("read", f"file {'x' * call}", f"text {'y' * call}", after=0.1)
         story.model(tokens=50_000, usd=0.2, output_tokens=5)
         story.wait(60, every=5)
 
@@ -106,7 +109,7 @@ def one_way(story):
         (two_spenders, {"token_velocity_enforce": True}, ("token_velocity_threshold", 13_000, "all", None)),
         (stalled, {}, ("stall_after", 1300, "agent", "agent")),
         (full_context, {}, ("context_share", 0.94, "agent", "agent")),
-        (storm, {}, ("storm_usd", 7.3, "agent", "agent")),
+        (storm, {}, ("storm_usd", 7.2, "agent", "agent")),
     ],
 )
 def test_the_narrowest_setting_is_offered(tmp_path, tell, rules, expected):
@@ -185,16 +188,12 @@ def test_it_says_when_the_settings_already_do_or_the_steps_are_gone(tmp_path):
 @pytest.mark.parametrize(
     ("tell", "rules", "setting"),
     [
-        (lambda story: polling(story, times=900), {}, "allow_tools"),
-        (lambda story: spending(story, 400), {"budget_usd": 100, "ceiling_usd": 500}, "budget_usd"),
-        (lambda story: spending(story, 400), {"service_budget_usd": 100, "ceiling_usd": 500}, "service_budget_usd"),
-        (storm, {}, "storm_usd"),
+        (lambda story: polling(story, times=12_000), {"tool_chain_enabled": False}, "allow_tools"),
+        (lambda story: spending(story, 6000), {"budget_usd": 100, **NO_CEILINGS}, "budget_usd"),
+        (lambda story: spending(story, 6000), {"service_budget_usd": 100, **NO_CEILINGS}, "service_budget_usd"),
+        (partial(storm, runs=150, calls=40), {}, "storm_usd"),
     ],
 )
-def test_what_is_too_long_to_replay_gets_a_setting_that_is_not_called_proven(
-    tmp_path, monkeypatch, tell, rules, setting
-):
-    monkeypatch.setattr(evidence, "MAX_STEPS", 70)
-    monkeypatch.setattr(evidence, "STEPS_BEFORE", 20)
+def test_what_is_too_long_to_replay_gets_a_setting_that_is_not_called_proven(tmp_path, tell, rules, setting):
     found, _ = tried(tmp_path, tell, **rules)
     assert (found.outcome, found.setting) == ("unproven", setting)
