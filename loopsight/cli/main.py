@@ -105,7 +105,7 @@ COMMANDS = {
         "change. With none, suggest a setting for each dismissed incident.",
         _DETECTION,
         _tune,
-        ("output", "history"),
+        ("output",),
     ),
     "report": Command("Rebuild report.json and report.html from a run's timeline.", ("reporting",), _report),
     "notify-test": Command("Send a test message to each notification channel.", ("notify",), _notify_test),

@@ -9,10 +9,12 @@ from msgspec import Struct
 from engine.content.problems import OTHER
 from engine.findings import Finding
 from engine.inputs import Configuration
+from engine.rules import DIMENSION_BUDGETS
 from engine.steps import Delegation, ToolCall
 from engine.trail import Taken
 from exporters.entries import Entry
 from loopsight.tune.edits import Scope
+from loopsight.tune.stored import StoredIncident
 
 SERVICE_COST = 3
 MAIN_TOOL_COST = 12
@@ -69,6 +71,8 @@ class Remedy(Struct, frozen=True):
     shown: str = ""
     """Those items, for a person."""
     threshold: Threshold | None = None
+    entry: str = ""
+    """Where the threshold is one amount in a list, what that is for, as DIMENSION:VALUE."""
 
 
 def _budget(setting: str, misses: str, *, for_agents: bool = False) -> dict[str, Threshold]:
@@ -100,6 +104,7 @@ _MORE_LAPS = Threshold(
 _BUDGETS = {
     "conversation": _budget("budget", "a conversation that spends up to {}"),
     "agent": _budget("agent_budget", "an agent that spends up to {} in a conversation", for_agents=True),
+    "dimension": _budget("dimension_budget", "a day on which that value of the dimension spends up to {}"),
     "service": _budget("service_budget", "a day on which the service spends up to {}"),
 }
 _THRESHOLDS: dict[tuple[str, str], tuple[Threshold, ...]] = {
@@ -165,8 +170,9 @@ def thresholds_of(alarm: Alarm) -> tuple[Threshold, ...]:
 
 
 class Remedies:
-    def __init__(self, service: str, steps: Sequence[Taken], configuration: Configuration) -> None:
-        self._service = service
+    def __init__(self, incident: StoredIncident, steps: Sequence[Taken], configuration: Configuration) -> None:
+        self._service = incident.service
+        self._dimension = "".join(f"{name}:{value}" for name, value in incident.dimensions.items())
         self._configuration = configuration
         self._callees = {taken.step.target for taken in steps if type(taken.step) is Delegation}
         work = Counter(
@@ -195,7 +201,8 @@ class Remedies:
             if threshold.for_agents and self._may_scope(agents, threshold.setting):
                 yield Remedy(threshold.cost, "agent", agents, threshold.setting, threshold=threshold)
             cost = threshold.cost * 4 if threshold.catches_loops else threshold.cost + SERVICE_COST
-            yield Remedy(cost, *self._in_service(), threshold.setting, threshold=threshold)
+            entry = self._dimension if threshold.setting in DIMENSION_BUDGETS else ""
+            yield Remedy(cost, *self._in_service(), threshold.setting, threshold=threshold, entry=entry)
 
     def _in_service(self) -> tuple[Scope, tuple[str, ...]]:
         return "service" if self._service else "all", (self._service,)

@@ -25,6 +25,7 @@ class Replayer:
         self, configuration: Configuration, on_fault: OnFault, on_changes: Callable[[Sequence[Change]], None]
     ) -> None:
         self._engine = Engine(configuration, on_fault)
+        self._engine.budgets.do_without_database()
         self.views = self._engine.views
         self.now = 0.0
         self._on_changes = on_changes

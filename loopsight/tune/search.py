@@ -39,6 +39,8 @@ class OutOfTime(Exception):
 class Applied(Struct, frozen=True):
     remedy: Remedy
     edits: tuple[Edit, ...]
+    value: float
+    """Of a threshold."""
 
 
 Plan = tuple[Applied, ...]
@@ -56,7 +58,7 @@ class Search:
         self._evidence = evidence
         self._configuration = configuration
         self._service = evidence.incident.service
-        self._remedies = Remedies(self._service, evidence.steps, configuration)
+        self._remedies = Remedies(evidence.incident, evidence.steps, configuration)
         self._stored = list(map(Alarm.of_entry, evidence.alerts))
         self._inputs: list[Input] = [
             Steps(input.now, input.steps[at : at + MAX_STEPS_AT_ONCE])
@@ -147,7 +149,8 @@ class Search:
 
     def _values(self, plan: Plan, remedy: Remedy, *, proving: bool = True) -> Sequence[float]:
         """Those worth trying, lowest first. Where steps are missing, the stored count is the least."""
-        present = min(getattr(rules, remedy.setting) or 0 for _, rules in self._rules(plan, remedy))
+        name = f"{remedy.setting}:{remedy.entry}" if remedy.entry else remedy.setting
+        present = min(rules.threshold(name) or 0 for _, rules in self._rules(plan, remedy))
         # A stall that takes as long as it does to be forgotten is never told.
         most = {"context_share": 1.0, "stall_after": rules_of(self._configuration).forget_after / 2}
         stored = (alarm for alarm in self._stored if remedy.threshold in thresholds_of(alarm))
@@ -163,14 +166,17 @@ class Search:
     def _with(self, plan: Plan, remedy: Remedy, value: float = 0) -> Plan:
         edits = []
         for name, rules in self._rules(plan, remedy):
-            if remedy.threshold:
+            if remedy.entry:
+                others = (each for each in getattr(rules, remedy.setting) if each.rpartition("=")[0] != remedy.entry)
+                edits.append(Edit(remedy.setting, (*others, f"{remedy.entry}={value:.15g}"), remedy.scope, name))
+            elif remedy.threshold:
                 settings = (remedy.setting, *remedy.threshold.beside)
                 lower = (setting for setting in settings if (getattr(rules, setting) or value) < value)
                 edits += [Edit(setting, value, remedy.scope, name) for setting in lower]
             else:
                 items = tuple(dict.fromkeys((*getattr(rules, remedy.setting), *remedy.items)))
                 edits.append(Edit(remedy.setting, items, remedy.scope, name))
-        return (*plan, Applied(remedy, tuple(edits)))
+        return (*plan, Applied(remedy, tuple(edits), value))
 
     def _rules(self, plan: Plan, remedy: Remedy) -> list[tuple[str, Rules]]:
         """Those in force for each name of the remedy's scope."""

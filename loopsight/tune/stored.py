@@ -36,6 +36,7 @@ class StoredIncident(Struct, frozen=True, array_like=True, gc=False):
     cause: str
     wasted_tokens: int
     wasted_usd: float
+    dimensions: dict[str, str]
     acknowledged: bool
     dismissed: float
     """When, or else zero."""
@@ -59,11 +60,11 @@ def incidents_where(
 ) -> list[StoredIncident]:
     """Oldest first."""
     found = []
-    for *row, acknowledged, dismissed in connection.execute(
+    for *row, dimensions, acknowledged, dismissed in connection.execute(
         f"SELECT {_COLUMNS} FROM incidents WHERE {condition} ORDER BY fired", values
     ):
-        fields = (*row, bool(acknowledged), json.decode(dismissed, type=Note).time if dismissed else 0.0)
-        found.append(convert(fields, StoredIncident))
+        dismissed_at = json.decode(dismissed, type=Note).time if dismissed else 0.0
+        found.append(convert((*row, json.decode(dimensions), bool(acknowledged), dismissed_at), StoredIncident))
     return found
 
 

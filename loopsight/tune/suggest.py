@@ -104,12 +104,12 @@ def _loss(applied: Applied) -> str:
 
 
 def _value(applied: Applied) -> str:
-    return applied.remedy.shown or f"{applied.edits[0].value:,.12g}"
+    return applied.remedy.shown or f"{applied.value:,.12g}"
 
 
 def _where(applied: Applied) -> str:
     scope, names = applied.remedy.scope, applied.remedy.names
     if scope == "all":
-        return "all services"
+        return applied.remedy.entry or "all services"
     more = f" and {len(names) - MAX_NAMES_SHOWN} more" if len(names) > MAX_NAMES_SHOWN else ""
     return f"the {scope}{'s' if len(names) > 1 else ''} {', '.join(names[:MAX_NAMES_SHOWN])}{more}"

@@ -50,7 +50,7 @@ def shell_work(story):
 
 def spending(story, calls=10):
     for call in range(calls):
-        story.model(tokens=3000, usd=0.3)
+        story.model(tokens=3000, usd=0.3, dimensions=(("version", "1:2"),))
         story.tool("read", f"file {'x' * call}", f"text {'y' * call}")
 
 
@@ -99,6 +99,11 @@ def one_way(story):
         (spending, {"budget_usd": 1}, ("budget_usd", 3.0, "service", "svc")),
         (spending, {"agent_budget_tokens": 9000}, ("agent_budget_tokens", 30_000, "agent", "agent")),
         (spending, {"service_budget_usd": 1}, ("service_budget_usd", 3.0, "service", "svc")),
+        (
+            spending,
+            {"dimension_budget_usd": ["version=1"]},
+            ("dimension_budget_usd", ["version=1", "version:1:2=3"], "all", None),
+        ),
         (spending, {"token_velocity_enforce": True}, ("token_velocity_threshold", 31_000, "agent", "agent")),
         (spending, {"cost_velocity_enforce": True}, ("cost_velocity_threshold", 1.6, "agent", "agent")),
         (
