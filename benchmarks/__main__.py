@@ -2,9 +2,16 @@
 
 import sys
 
-from benchmarks import files, graphs, ingest, latency, otlp
+from benchmarks import files, graphs, history, ingest, latency, otlp
 
-SUITES = {"ingest": ingest.run, "graphs": graphs.run, "otlp": otlp.run, "files": files.run, "latency": latency.run}
+SUITES = {
+    "ingest": ingest.run,
+    "graphs": graphs.run,
+    "otlp": otlp.run,
+    "files": files.run,
+    "latency": latency.run,
+    "history": history.run,
+}
 
 if __name__ == "__main__":
     print("| What | loopsight | Baseline | Ratio |\n|---|---|---|---|")

@@ -1,5 +1,7 @@
 """Kills `loopsight serve` at random moments under load, and compares what it rebuilds with an unbroken run.
 
+After each kill, the history must have every confirmed step once, and all that someone on call was told is done.
+
 python -m benchmarks.crash [KILLS]
 """
 
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.harness import cpu_of
+from benchmarks.on_call import PREFIX, OnCall, all_rows
 from benchmarks.wire import Request, chat, export, post, span
 from tests.service import Service, eventually, run, running
 
@@ -98,7 +101,8 @@ def _alerts(entries: list[Json]) -> list[tuple[str, ...]]:
 
 
 def _delegations(summary: Json) -> Counter[tuple[str, str]]:
-    return Counter({(row["source"], row["target"]): row["count"] for row in summary["delegations"]})
+    rows = (row for row in summary["delegations"] if not row["source"].startswith(PREFIX))
+    return Counter({(row["source"], row["target"]): row["count"] for row in rows})
 
 
 def _check_nothing_lost(service: Service, senders: list[Sender]) -> None:
@@ -113,6 +117,31 @@ def _check_nothing_lost(service: Service, senders: list[Sender]) -> None:
             sender.settle()
 
 
+def _check_history(service: Service, senders: list[Sender]) -> None:
+    """A hop on /ingest is one step, and a stated one is two. Of the others, the engine has the count."""
+
+    def conversation_of(sent: Sent) -> str:
+        return sent.source.rpartition("-")[0]
+
+    service.settled_summary()
+    rows = all_rows(service, "/api/conversations?limit=1000&sort=began", "conversations")
+    stored = Counter({row["id"]: row["step_count"] for row in rows})
+    if stored.total() != (steps := service.summary()["steps"]):
+        raise SystemExit(f"The engine has taken {steps:,} steps, and the history has {stored.total():,}")
+    for sender in senders:
+        if sender.kind != "inferred":
+            taken = Counter(map(conversation_of, sender.taken))
+            taken.pop(conversation_of(sender.cut_off) if sender.cut_off else "", None)
+            for id, hops in taken.items():
+                if stored[id] != hops * (1 + (sender.kind == "stated")):
+                    raise SystemExit(f"{id} has {stored[id]} steps in the history after {hops} hops")
+    for id in {conversation_of(sent) for sender in senders for sent in sender.taken[-AT_ONCE:]}:
+        if stored[id]:
+            found = service.get(f"/api/conversations/{id}").body
+            if [step["number"] for step in found["steps"]] != [*range(found["steps_removed"] + 1, stored[id] + 1)]:
+                raise SystemExit(f"The steps of {id} do not match their count")
+
+
 def _finish(service: Service, requests: list[Sent]) -> Json:
     with _connect(service.port) as connection:
         for sent in requests:
@@ -122,19 +151,26 @@ def _finish(service: Service, requests: list[Sent]) -> Json:
     return summary
 
 
-def crash(kills: int, folder: Path, disk_mb: int = 16) -> str:
+def crash(kills: int, folder: Path, disk_mb: int = 128) -> str:
     """Exits if a promise is broken."""
     flags, chance = [*TIMELESS, f"--max-disk-mb={disk_mb}"], random.Random(0)
     senders = [Sender("ingest"), Sender("stated"), Sender("inferred")]
+    on_call = OnCall()
     for _ in range(kills):
         with running("serve", *flags, log_dir=folder) as service, ThreadPoolExecutor() as pool:
             _check_nothing_lost(service, senders)
+            _check_history(service, senders)
+            on_call.check(service)
             threading.Timer(chance.uniform(0, LONGEST_LIFE_SECONDS), service.process.kill).start()
+            working = pool.submit(on_call.work_until_killed, service)
             list(pool.map(lambda sender: sender.send_until_killed(service.port), senders))
+            working.result()
     with running("serve", *flags, log_dir=folder) as service:
         _check_nothing_lost(service, senders)
         cut_off = [sender.cut_off for sender in senders if sender.cut_off]
         restarted = _finish(service, cut_off)
+        _check_history(service, senders)
+        on_call.check(service)
     run("report", service.run_dir, check=True)
     taken = [sent for sender in senders for sent in sender.taken] + cut_off
     with running("serve", *TIMELESS) as reference:
@@ -148,7 +184,8 @@ def crash(kills: int, folder: Path, disk_mb: int = 16) -> str:
         if different := set(ours) ^ set(expected):
             raise SystemExit(f"{len(different)} {what} differ from an unbroken run's, such as {sorted(different)[:4]}")
     rotations = max((int(path.stem[-6:]) for path in service.run_dir.glob("timeline-*")), default=0)
-    return f"{kills} kills, {len(taken):,} delegations, {len(unbroken['alerts']):,} alerts, {rotations} rotations"
+    counts = f"{len(taken):,} delegations, {len(unbroken['alerts']):,} alerts, {len(on_call.silences)} incidents worked"
+    return f"{kills} kills, {counts}, {rotations} rotations"
 
 
 def restart_times(folder: Path) -> Iterator[str]:
