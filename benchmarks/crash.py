@@ -118,23 +118,22 @@ def _check_nothing_lost(service: Service, senders: list[Sender]) -> None:
 
 
 def _check_history(service: Service, senders: list[Sender]) -> None:
-    """A hop on /ingest is one step, and a stated one is two. Of the others, the engine has the count."""
+    """A hop on /ingest is one step, and any other has one model call. One that was cut off may have counted."""
 
     def conversation_of(sent: Sent) -> str:
         return sent.source.rpartition("-")[0]
 
     service.settled_summary()
-    rows = all_rows(service, "/api/conversations?limit=1000&sort=began", "conversations")
-    stored = Counter({row["id"]: row["step_count"] for row in rows})
+    rows = list(all_rows(service, "/api/conversations?limit=1000&sort=began", "conversations"))
+    stored, calls = (Counter({row["id"]: row[name] for row in rows}) for name in ("step_count", "llm_calls"))
     if stored.total() != (steps := service.summary()["steps"]):
         raise SystemExit(f"The engine has taken {steps:,} steps, and the history has {stored.total():,}")
     for sender in senders:
-        if sender.kind != "inferred":
-            taken = Counter(map(conversation_of, sender.taken))
-            taken.pop(conversation_of(sender.cut_off) if sender.cut_off else "", None)
-            for id, hops in taken.items():
-                if stored[id] != hops * (1 + (sender.kind == "stated")):
-                    raise SystemExit(f"{id} has {stored[id]} steps in the history after {hops} hops")
+        taken, counted = Counter(map(conversation_of, sender.taken)), stored if sender.kind == "ingest" else calls
+        cut_off = conversation_of(sender.cut_off) if sender.cut_off else None
+        for id, hops in taken.items():
+            if not hops <= counted[id] <= hops + (id == cut_off):
+                raise SystemExit(f"{id} has {counted[id]} of its {hops} hops in the history")
     for id in {conversation_of(sent) for sender in senders for sent in sender.taken[-AT_ONCE:]}:
         if stored[id]:
             found = service.get(f"/api/conversations/{id}").body

@@ -42,9 +42,8 @@ class Trail(Struct):
 
     def add(self, conversation: Conversation, taken: Taken) -> None:
         self.count += 1
-        name = conversation.id, conversation.service
-        if name in self.steps:
-            self.steps[name].append(taken)
+        if steps := self.steps.get(name := (conversation.id, conversation.service)):
+            steps.append(taken)
         else:
             self.steps[name] = [taken]
         if conversation.incidents:

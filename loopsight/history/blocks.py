@@ -14,8 +14,11 @@ BITS = 7
 """A conversation's block is its number without so many bits. The schema has this too."""
 SIZE = 1 << BITS
 FIGURES = ("last_step", "began", "usd", "tokens", "steps", "wasted_usd")
-MEMBERS = f"conversations ON number BETWEEN block << {BITS} AND (block << {BITS}) + {SIZE - 1}"
+_IN_BLOCK = f"number BETWEEN block << {BITS} AND (block << {BITS}) + {SIZE - 1}"
+MEMBERS = f"conversations NOT INDEXED ON {_IN_BLOCK}"
 """Joins a block to its conversations."""
+FIGURES_OF_MEMBERS = f"conversations INDEXED BY conversation_figures ON {_IN_BLOCK}"
+"""The same, where a figure rules out most of them."""
 PIECE_BYTES = 8192
 """Ids are added to a block's last piece until it is so long."""
 

@@ -31,11 +31,13 @@ class Packer:
     """For one thread."""
 
     def __init__(self) -> None:
-        self._encode = msgpack.Encoder().encode
-        self._compressor = zstd.ZstdCompressor(1, zstd_dict=_DICTIONARY.as_digested_dict)
+        self._encode = msgpack.Encoder().encode_into
+        self._buffer = bytearray()
+        self._compressor = zstd.ZstdCompressor(-1, zstd_dict=_DICTIONARY.as_digested_dict)
 
     def pack(self, steps: Sequence[Taken]) -> bytes:
-        return self._compressor.compress(self._encode(steps), zstd.ZstdCompressor.FLUSH_FRAME)
+        self._encode(steps, self._buffer)
+        return self._compressor.compress(self._buffer, zstd.ZstdCompressor.FLUSH_FRAME)
 
 
 def unpack(packed: bytes) -> list[Taken]:

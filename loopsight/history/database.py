@@ -44,6 +44,8 @@ class Database:
         """Raises FormatError. Any other trouble shows in `health`, and opening is tried again at each use."""
         self.path = folder / NAME
         self.live_runs = LiveRuns(folder / f"{NAME}-runs")
+        self._damage_mark = folder / f"{NAME}-damaged"
+        """Damage deep in the file shows only in use, and checking all of it would hold up each start."""
         self._health = health
         self._writer = ThreadPoolExecutor(1, "history-writer")
         self._readers = ThreadPoolExecutor(READERS, "history-reader")
@@ -98,16 +100,23 @@ class Database:
 
     def _open(self) -> None:
         try:
+            if self._damage_mark.exists():
+                self._damage_mark.unlink()
+                self._set_aside()
             self._connection()
         except (sqlite3.OperationalError, OSError) as error:
             self._health.failed(NAME, _unavailable(error))
         except sqlite3.DatabaseError:
+            self._set_aside()
+            self._open()
+
+    def _set_aside(self) -> None:
+        if self.path.exists():
             kept = set_aside(self.path)
             for suffix in ("-wal", "-shm"):
                 if (beside := self.path.with_name(NAME + suffix)).exists():
                     beside.rename(kept.with_name(kept.name + suffix))
             _log.warning("The history cannot be read. It is kept as %s, and a new one begins.", kept)
-            self._open()
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
@@ -118,6 +127,10 @@ class Database:
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
         except (sqlite3.DatabaseError, OSError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                with suppress(OSError):
+                    open_file(self._damage_mark, "ab").close()
+                raise Unavailable(errno.EIO, "the file is damaged; a restart sets it aside") from error
             raise _unavailable(error) from error
 
     def _connection(self) -> sqlite3.Connection:
@@ -135,13 +148,13 @@ def _connect(path: Path) -> sqlite3.Connection:
         path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256
     )
     try:
+        connection.execute("PRAGMA synchronous = NORMAL")
         if version_of(connection) < SCHEMA_VERSION:
             connection.execute("PRAGMA auto_vacuum = FULL")
             connection.execute("PRAGMA journal_mode = WAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 migrate(connection)
-        connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
     except BaseException:

@@ -20,15 +20,17 @@ from loopsight.history.spend_rows import HOUR, SpendKey, Waste, as_json, book_wa
 MAX_ALERTS = 10
 MAX_STEPS_SEARCHED = 2000
 
-_CHANGING = "updated severity active stopped failure_class cause cause_title wasted_tokens wasted_usd unpriced details"
-_FIXED = "conversation_id service id session_id subject number fired dimensions"
+_CHANGING = "severity active stopped failure_class cause cause_title wasted_tokens wasted_usd unpriced details"
+_FIXED = "conversation_id service id session_id subject number fired dimensions updated"
 _INCIDENTS = f"""
     INSERT INTO incidents (conversation, {", ".join(f"{_FIXED} {_CHANGING}".split())})
     SELECT (SELECT number FROM conversations WHERE id = column1 AND service = column2), * FROM (ROWS) WHERE true
-    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING.split())}"""
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING.split())},
+        updated = iif(excluded.active OR excluded.stopped OR excluded.wasted_tokens > wasted_tokens,
+            excluded.updated, updated)"""
 _STORED = """SELECT json_group_array(json_array(id, wasted_tokens, wasted_usd, dismissed IS NOT NULL))
     FROM incidents WHERE id IN (ROWS)"""
-_CLOSE = """UPDATE incidents SET active = 0, stopped = 0 FROM (ROWS)
+_CLOSE = """UPDATE incidents SET active = 0, stopped = 0, updated = column3 FROM (ROWS)
     WHERE session_id = column1 AND subject = column2 AND (active OR stopped)"""
 
 
@@ -41,7 +43,7 @@ def store_incidents(
     connection: sqlite3.Connection, subjects: list[str], incidents: list[IncidentView], session_id: str, now: float
 ) -> None:
     """After the steps that led to them. Any other incident of these subjects is one that the engine has let go."""
-    sql.insert(connection, _CLOSE, [(session_id, subject) for subject in subjects])
+    sql.insert(connection, _CLOSE, [(session_id, subject, now) for subject in subjects])
     by_id = {lasting_id(session_id, incident.head): incident for incident in incidents}
     stored = {id: rest for id, *rest in sql.look_up(connection, _STORED, [(id,) for id in by_id])}
     rows: list[tuple[object, ...]] = []

@@ -28,7 +28,8 @@ STEPS_PER_BATCH = 4000
 SUBJECTS_PER_BATCH = 200
 MAX_WAITING_STEPS = 100_000
 """While the database cannot be written, or not fast enough."""
-CATCH_UP_SECONDS = 0.08
+CATCH_UP_SECONDS = 0.02
+CATCH_UP_TURNS = 100
 
 
 class _Batch(Struct):
@@ -83,7 +84,8 @@ class Recorder(Exporter):
 
     @property
     def is_due(self) -> bool:
-        return self._engine.trail is not None and self._engine.trail.count >= STEPS_PER_BATCH
+        steps = self._engine.trail.count if self._engine.trail else 0
+        return steps >= STEPS_PER_BATCH or len(self._changed) >= SUBJECTS_PER_BATCH
 
     def changed(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -113,8 +115,16 @@ class Recorder(Exporter):
 
     async def catch_up(self, now: float) -> None:
         """So that a query sees what was accepted before it. Under load it sees what was a moment earlier."""
+        steps = self._engine.views.steps
         self.flush(now)
-        await self.written(CATCH_UP_SECONDS)
+        for _ in range(CATCH_UP_TURNS):
+            await self.written(CATCH_UP_SECONDS)
+            if self._engine.views.steps != steps:
+                return
+            if not self._written or self._written.done():
+                if not self._changed:
+                    return
+                self.flush(now)
 
     def _take_incidents(self, subjects: list[str], now: float) -> list[IncidentView]:
         views, incidents = self._engine.views, []

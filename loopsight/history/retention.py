@@ -67,7 +67,8 @@ class Pruner:
         for _ in range(SLICES_AT_ONCE):
             if not self.is_due(now):
                 return
-            if not database.write_here(partial(_expire, before=now - retention.days * DAY)):
+            live = database.live_runs.session_ids()
+            if not database.write_here(partial(_expire, before=now - retention.days * DAY, live=live)):
                 self._next_expiry = now + min(EXPIRY_SECONDS, retention.days * DAY / 10)
                 self.removed.update(database.write_here(partial(self.make_room, retention=retention)))
             database.shorten_log(retention.idle_log_bytes)
@@ -109,9 +110,9 @@ def _size(connection: sqlite3.Connection) -> int:
     return int(connection.execute(query).fetchone()[0])
 
 
-def _expire(connection: sqlite3.Connection, before: float) -> bool:
+def _expire(connection: sqlite3.Connection, before: float, live: list[str]) -> bool:
     """Returns whether there may be more."""
-    values = {"before": before, "rows": SLICE_ROWS}
+    values = {"before": before, "rows": SLICE_ROWS, "given": sql.array(live)}
     # Chunks are written as they arrive, so only the first need to be looked at.
     chunks = "SELECT id FROM (SELECT rowid AS id, arrived FROM chunks ORDER BY id LIMIT :rows) WHERE arrived < :before"
     if len(old := sql.column(connection, chunks, values)) == SLICE_ROWS:
@@ -120,16 +121,15 @@ def _expire(connection: sqlite3.Connection, before: float) -> bool:
     conversations = f"""SELECT number FROM blocks CROSS JOIN {blocks.MEMBERS}
         WHERE least_arrived < :before AND arrived < :before LIMIT :rows"""
     # One that is still open is kept for as long as its run is, since a stop may stand for weeks without a change.
-    incidents = """SELECT id FROM incidents INDEXED BY incidents_in_brief WHERE fired < :before AND updated < :before
-        AND NOT ((active OR stopped) AND session_id IN (SELECT session_id FROM runs WHERE written >= :before))
-        LIMIT :rows"""
+    incidents = f"""SELECT id FROM incidents INDEXED BY incidents_in_brief WHERE fired < :before AND updated < :before
+        AND NOT ((active OR stopped) AND session_id IN {_GIVEN}) LIMIT :rows"""
     hours = "SELECT hour FROM spend_hours WHERE arrived < :before LIMIT 24"
     gone = (
         _remove_conversations(connection, sql.column(connection, conversations, values))
         + _remove_incidents(connection, sql.column(connection, incidents, values))
         + _remove_spend(connection, sql.column(connection, hours, values))
     )
-    connection.execute("DELETE FROM runs WHERE written < :before", values)
+    connection.execute(f"DELETE FROM runs WHERE written < :before AND session_id NOT IN {_GIVEN}", values)
     return bool(gone)
 
 

@@ -24,8 +24,9 @@ def service(tmp_path_factory):
         past.take([model(past.now, "Team/Ünï 100%_x", 2.0, trace=FIRST_TRACE, version="1", tenant="acme")])
         past.take([model(past.now, "Team/Ünï 100%_x", 1.0, trace=SECOND_TRACE, version="1", tenant="acme")])
         past.take(loop(past.now, "old-loop", usd=0.5, version="1", tenant="acme"))
-        past.now += 9 * DAY
-        past.wait(1)
+        past.tick(3600)
+        past.flush()
+        past.tick(9 * DAY)
         at = past.now
         past.take(loop(at, "new-loop", usd=0.25, version="2", tenant='ze"ta'))
         past.take(loop(at, "free-loop", name="search", service="lab", usd=None, agent="clerk"))
@@ -72,7 +73,7 @@ def test_pages_hold_each_match_once_and_in_order(service, sort, filters):
     wanted = [id for id in wanted if "tenant" not in filters or int(id[1:]) % 700 == 5]
     found = rows(service, f"conversations?{filters}&sort={sort}&limit={len(wanted) // 7 + 1}")
     assert sorted(row["id"] for row in found) == sorted(wanted)
-    figures = [row["step_count" if sort == "steps" else sort] for row in found]
+    figures = [row["step_count" if sort == "steps" else sort] or 0 for row in found]
     assert figures == sorted(figures, reverse=True)
 
 

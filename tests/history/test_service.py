@@ -101,7 +101,7 @@ def test_damage_inside_the_file_is_found_and_recording_goes_on(tmp_path):
         [(page,)] = connection.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'conversations'")
     file_of(tmp_path).write_bytes(whole[: (page - 1) * 4096] + b"\xff" * 4096 + whole[page * 4096 :])
     with running("serve", log_dir=tmp_path) as service:
-        assert service.ingest("a", "b", sessionId="later").status == 200
+        assert service.ingest("a", "b", sessionId="later").status == 204
         eventually(lambda: service.get("/health").body["status"] == "degraded")
         assert service.get("/api/conversations").status == 503
     with running("serve", log_dir=tmp_path) as service:

@@ -83,12 +83,13 @@ def _best(connection: sqlite3.Connection, query: Query, where: Where) -> list[in
         AND (least_{sort}, block << {blocks.BITS}) < (:rank, :tie) ORDER BY most_{sort} DESC, block DESC"""
     candidates = sql.column(connection, in_range, values)
     in_block = _in_block(query, where)
+    members = blocks.MEMBERS if sort in ("last_step", "began") else blocks.FIGURES_OF_MEMBERS
     among = f"""
         SELECT {sort} AS rank, number FROM conversations WHERE number IN (SELECT value FROM json_each(:best))
         UNION ALL SELECT {sort}, number FROM (
             SELECT block FROM json_each(:blocks) CROSS JOIN blocks ON block = json_each.value
             WHERE (most_{sort}, (block + 1) << {blocks.BITS}) > (:floor, :floor_tie) AND {in_block} LIMIT -1
-        ) CROSS JOIN {blocks.MEMBERS}
+        ) CROSS JOIN {members}
         WHERE {sort} >= :floor AND {sort} <= :rank AND ({sort} > :floor OR number > :floor_tie)
             AND ({sort} < :rank OR number < :tie) AND {where}"""
     best = f"""SELECT json_group_array(number), min(rank)
