@@ -126,7 +126,10 @@ def _check_history(service: Service, senders: list[Sender]) -> None:
     service.settled_summary()
     rows = list(all_rows(service, "/api/conversations?limit=1000&sort=began", "conversations"))
     stored, calls = (Counter({row["id"]: row[name] for row in rows}) for name in ("step_count", "llm_calls"))
-    if stored.total() != (steps := service.summary()["steps"]):
+    summary = service.summary()
+    if summary["health"]["history_conversations_removed"]:
+        raise SystemExit("The cap has removed conversations, so this many kills need a larger one")
+    if stored.total() != (steps := summary["steps"]):
         raise SystemExit(f"The engine has taken {steps:,} steps, and the history has {stored.total():,}")
     for sender in senders:
         taken, counted = Counter(map(conversation_of, sender.taken)), stored if sender.kind == "ingest" else calls

@@ -58,6 +58,8 @@ def write(folder: Path, conversations: int) -> Month:
                 incidents = [_incident(kinds[n % len(kinds)], steps[1].step) for n, steps in enumerate(some)]
                 store_incidents(connection, [], incidents, "earlier", min(some[-1][-1].arrived, now))
             removed.update(pruner.make_room(connection, retention))
+            while pruner.is_over_cap:
+                removed.update(pruner.make_room(connection, retention))
 
         for batch in batched(_conversations(conversations), PER_BATCH):
             run.database.run(partial(run.database.write_here, partial(store, batch))).result()

@@ -21,6 +21,9 @@ ROWS_PER_BATCH = 32_768
 """Far more than a batch adds. A cap that was lowered is reached over many transactions."""
 ROW_BYTES = 2048
 """A generous guess, so that a slice takes little more than it must."""
+NEWEST_STEPS_SHARE = 32
+"""Steps may always take this fraction of the cap. A run that is healthy now may be an incident in a minute."""
+CHUNK_OVERHEAD = 40
 KINDS = ("steps", "conversations", "incidents", "spend_hours")
 
 _GIVEN = "(SELECT value FROM json_each(:given))"
@@ -52,7 +55,7 @@ class Pruner:
         self.removed: Counter[str] = Counter()
         """For the cap."""
         self._next_expiry = -inf
-        self._is_over_cap = False
+        self.is_over_cap = False
         self._chunks_passed = 0
         """Up to this rowid, the chunks that are left are those of conversations with incidents."""
 
@@ -60,7 +63,7 @@ class Pruner:
         return {f"history_{kind}_removed": self.removed[kind] for kind in KINDS}
 
     def is_due(self, now: float) -> bool:
-        return self._is_over_cap or now >= self._next_expiry
+        return self.is_over_cap or now >= self._next_expiry
 
     def work(self, database: Database, retention: Retention, now: float) -> None:
         """Raises Unavailable."""
@@ -78,7 +81,7 @@ class Pruner:
         removed: Counter[str] = Counter()
         rows_left = ROWS_PER_BATCH
         stages: list[Callable[[sqlite3.Connection, int], Counter[str]]] = [
-            self._healthy_steps,
+            partial(self._healthy_steps, spared_bytes=retention.bytes // NEWEST_STEPS_SHARE),
             partial(_oldest_conversations, condition="incidents = 0"),
             _oldest_steps,
             _oldest_conversations,
@@ -91,16 +94,21 @@ class Pruner:
                 rows_left -= rows
             else:
                 del stages[0]
-        self._is_over_cap = excess > 0 and bool(stages)
+        self.is_over_cap = excess > 0 and bool(stages)
         return removed
 
-    def _healthy_steps(self, connection: sqlite3.Connection, rows: int) -> Counter[str]:
+    def _healthy_steps(self, connection: sqlite3.Connection, rows: int, spared_bytes: int) -> Counter[str]:
+        newest = f"""SELECT max(id), max(id) - :bytes / avg(size + {CHUNK_OVERHEAD})
+            FROM (SELECT rowid AS id, length(packed) AS size FROM chunks ORDER BY id DESC LIMIT 256)"""
+        last, spared_from = connection.execute(newest, {"bytes": spared_bytes}).fetchone()
+        if (last or 0) < self._chunks_passed:  # Rowids are used again.
+            self._chunks_passed = 0
         query = """SELECT chunks.rowid FROM chunks CROSS JOIN conversations ON number = conversation
-            WHERE chunks.rowid > :passed AND incidents = 0 ORDER BY chunks.rowid LIMIT :rows"""
-        found = sql.column(connection, query, {"passed": self._chunks_passed, "rows": rows})
-        if not found and self._chunks_passed:  # Rowids are used again, and a transaction may have been undone.
-            found = sql.column(connection, query, {"passed": 0, "rows": rows})
-        self._chunks_passed = max(found, default=0)
+            WHERE chunks.rowid > :passed AND chunks.rowid <= :spared AND incidents = 0
+            ORDER BY chunks.rowid LIMIT :rows"""
+        found = sql.column(connection, query, {"passed": self._chunks_passed, "spared": spared_from, "rows": rows})
+        # From the first of these, in case the transaction is undone.
+        self._chunks_passed = min(found) - 1 if found else self._chunks_passed
         return _remove_chunks(connection, found)
 
 

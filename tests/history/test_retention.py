@@ -1,6 +1,7 @@
 """What expires, and what goes first when the history has no room."""
 
 import random
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -54,6 +55,7 @@ def test_a_stop_that_stands_does_not_expire(tmp_path):
 
 def test_the_cap_takes_what_matters_least_first(tmp_path, monkeypatch):
     monkeypatch.setattr(retention, "MAX_LOG_BYTES", 0)
+    monkeypatch.setattr(retention, "NEWEST_STEPS_SHARE", 10**9)
     chance, order = random.Random(0), []
     with Past(tmp_path) as past:
         for n in range(60):
@@ -76,7 +78,7 @@ def test_the_cap_takes_what_matters_least_first(tmp_path, monkeypatch):
             }
             order += [name for name, share in left.items() if 0 < share < 1 and name not in order]
             shares = list(left.values())
-            assert all(not earlier or later == 1 for earlier, later in zip(shares, shares[1:], strict=False)), left
+            assert all(not earlier or later == 1 for earlier, later in pairwise(shares)), left
             gone = [row["steps_removed"] > 0 for row in others]
             assert gone == sorted(gone)
         assert {"healthy steps", "healthy rows", "incidents"} <= set(order)
@@ -96,5 +98,6 @@ def test_a_flood_stays_inside_the_cap(tmp_path, megabytes, at_once):
             past.take(healthy(past, chance, at_once))
             assert past.bytes() <= past.run.recorder.retention.bytes
         assert past.run.recorder.health()["history_conversations_removed"] > 0
-        assert past.conversations()["loop"]["steps_removed"] == 0
+        past.take([model(past.now, "newest")])
+        assert [past.conversations()[id]["steps_removed"] for id in ("loop", "newest")] == [0, 0]
         assert past.spend()["shop"]["llm_calls"] == 12 + 36 * at_once

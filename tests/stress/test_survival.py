@@ -10,7 +10,7 @@ from tests.service import eventually, running
 
 
 def test_kills_under_load_lose_nothing_and_change_no_alert(tmp_path):
-    outcome = crash.crash(2, tmp_path, disk_mb=8)
+    outcome = crash.crash(2, tmp_path, disk_mb=32)
     delegations, alerts = (int(re.search(rf"([\d,]+) {what}", outcome)[1].replace(",", "")) for what in ("del", "al"))
     assert delegations > alerts > 0
 
