@@ -100,4 +100,4 @@ def test_a_flood_stays_inside_the_cap(tmp_path, megabytes, at_once):
         assert past.run.recorder.health()["history_conversations_removed"] > 0
         past.take([model(past.now, "newest")])
         assert [past.conversations()[id]["steps_removed"] for id in ("loop", "newest")] == [0, 0]
-        assert past.spend()["shop"]["llm_calls"] == 12 + 36 * at_once
+        assert past.spend()["shop"]["llm_calls"] == 13 + 36 * at_once
