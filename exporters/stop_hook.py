@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from subprocess import DEVNULL, PIPE
@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engine.rules import Amount, about
-from engine.views import Change, Trip, Views
+from engine.views import Change, ChangeKind, IncidentView, Views
 from exporters.delivery.queue import DeliveryQueue
 from exporters.delivery.sender import Delivered, Outcome, Rejected, Retryable, Sender
 from exporters.notify.settings import check_urls
@@ -92,12 +92,8 @@ class StopHook(Exporter):
         }
 
     async def start(self) -> None:
-        for change in _standing_stops(self._views, time()) if self._views else ():
-            noted, hooks = self._calls.owed(change.key) or (0.0, ())
-            if noted < change.time:
-                self._queue(change, self._settings.hooks)
-            elif hooks:
-                self._queue(change, tuple(hook for hook in hooks if hook in self._settings.hooks))
+        if self._views:
+            self._queue_owed(self._views)
         for hook, queue in self._queues.items():
             queue.start(_Caller(partial(self._call, hook)))
 
@@ -123,6 +119,19 @@ class StopHook(Exporter):
 
     async def shutdown(self, timeout: float) -> None:
         await asyncio.gather(*(queue.shutdown(timeout) for queue in self._queues.values()))
+
+    def _queue_owed(self, views: Views) -> None:
+        paused = views.paused()
+        for head in (None, *views.incidents()):
+            if not (trip := head.trip if head else paused.trip if paused else None):
+                continue
+            kind: ChangeKind = "stop_ignored" if trip.complained else "tripped"
+            change = Change(kind, max(trip.time, trip.complained), head.key if head else "", trip=trip)
+            noted, hooks = self._calls.owed(change.key) or (0.0, ())
+            if noted < change.time or hooks:
+                owed = tuple(hook for hook in self._settings.hooks if noted < change.time or hook in hooks)
+                incident = views.incident(head, time()) if head else None
+                self._queue(_about(incident, change) if incident else change, owed)
 
     def _queue(self, change: Change, hooks: tuple[str, ...]) -> None:
         self._calls.owe(change.key, change.time, hooks)
@@ -150,26 +159,10 @@ class _Caller(Sender[Change]):
         return await self._call(batch[0])
 
 
-def _standing_stops(views: Views, now: float) -> Iterator[Change]:
-    """For each stop that holds, the latest change that called for the hooks."""
-
-    def change_of(trip: Trip) -> Change:
-        return Change("stop_ignored" if trip.complained else "tripped", max(trip.time, trip.complained), trip=trip)
-
-    if paused := views.paused():
-        yield change_of(paused.trip)
-    for head in views.incidents():
-        if head.trip and (incident := views.incident(head, now)):
-            state = next((each for each in incident.alerts if each.alert.finding.key == head.trip.alert), None)
-            whose = incident.conversation
-            yield replace(
-                change_of(head.trip),
-                key=head.key,
-                conversation_id=whose.id,
-                service=whose.service,
-                state=state,
-                trace=whose.trace,
-            )
+def _about(incident: IncidentView, change: Change) -> Change:
+    whose, behind = incident.conversation, change.trip.alert if change.trip else None
+    state = next((each for each in incident.alerts if each.alert.finding.key == behind), None)
+    return replace(change, conversation_id=whose.id, service=whose.service, state=state, trace=whose.trace)
 
 
 async def _post(settings: StopHookSettings, details: Details) -> Outcome:

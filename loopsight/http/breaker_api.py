@@ -34,7 +34,8 @@ def breaker_routes(run: Run) -> list[web.RouteDef]:
         return await durable_reply(run, {"conversation_id": found[0].id if found else id, "state": state})
 
     async def verdict(request: web.Request) -> web.Response:
-        if refused := views.verdict(id_from(request.match_info["id"]), _service_of(request)):
+        [refused] = pipeline.verdicts([id_from(request.match_info["id"])], _service_of(request)).values()
+        if refused:
             return conflict(refused, request.rel_url.raw_path)
         return reply({"status": "ok"})
 
@@ -42,8 +43,9 @@ def breaker_routes(run: Run) -> list[web.RouteDef]:
         ids = (await read_object(request, "invalid ids")).get("ids")
         if not isinstance(ids, list) or len(ids) > MAX_IDS or not all(isinstance(id, str) for id in ids):
             raise refusal(web.HTTPBadRequest, "invalid ids", f"ids must be a list of at most {MAX_IDS} strings")
-        service = _service_of(request)
-        found = {id: views.verdict(id_from(id), service) for id in ids}
+        clipped = list(map(id_from, ids))
+        by_id = pipeline.verdicts(clipped, _service_of(request))
+        found = {given: by_id[id] for given, id in zip(ids, clipped, strict=True)}
         paused = views.verdict("")
         return reply(
             {

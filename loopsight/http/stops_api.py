@@ -108,9 +108,11 @@ def _filters(given: Mapping[str, object], dimensions: Collection[str]) -> dict[s
 
 def _state_of(views: Views, id: str, service: str | None) -> str:
     """What a resume of this id would come to."""
-    if (verdict := views.verdict(id, service)) and verdict.incident:
+    found = views.find(id, service, time())
+    # Without a conversation to resume, a daily stop on the service would only seem to be lifted.
+    if (verdict := views.verdict(id, service if found else None)) and verdict.incident:
         return "resumed"
-    return "not_stopped" if views.find(id, service, time()) else "unknown"
+    return "not_stopped" if found else "unknown"
 
 
 async def _stops(run: Run, filters: Mapping[str, str]) -> AsyncIterator[_Stop]:

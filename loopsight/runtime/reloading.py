@@ -67,4 +67,7 @@ def _merged(old: Settings, new: Settings) -> tuple[Settings, list[str], list[str
                 fixed.append(name)
         sections[section] = structs.replace(before, **values)
         changed += values
-    return Settings(**sections), changed, fixed
+    try:
+        return Settings(**sections), changed, fixed
+    except ValueError as error:  # As when a budget names a dimension that is new as well.
+        raise UsageError(f"it rests on a change to {', '.join(fixed)}, which needs a restart: {error}") from None

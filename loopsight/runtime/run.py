@@ -113,7 +113,7 @@ class Run:
 
         True for a run that no process will carry on with, since a restart is then not meant to keep anything.
         """
-        return await self.stops.secure(time()) if self.stops else True
+        return await self.stops.secure() if self.stops else True
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings, pipeline = settings, self.pipeline

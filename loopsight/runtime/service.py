@@ -104,6 +104,7 @@ class Service:
                 self._pricer.load()
                 import_module("networkx")  # Or the first cycle would hold up intake for it.
                 self._intake.start(self.settings.serving.watch, time)
+                self.run.pipeline.tick()  # No hook is to be called for a stop whose day has ended meanwhile.
             chores = {self._tick: TICK_SECONDS, self._keep_safe: SYNC_SECONDS, _collect: FULL_COLLECTION_SECONDS}
             if self.shared:
                 chores[self._report_if_changed] = REPORT_SECONDS

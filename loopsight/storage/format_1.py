@@ -135,6 +135,7 @@ def _incident(old: Fields) -> Fields:
         "spent_before": (old.get("tokens_at_first_alert", 0), old.get("usd_at_first_alert", 0.0)),
         "alerts": alerts,
         "level": old.get("level", 0),
+        "stopped": bool(old.get("trip")),
         "turn": min(old["turn"]["number"], latest),
         "stretch": latest,
         "spent": spent,

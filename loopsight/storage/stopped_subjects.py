@@ -37,12 +37,14 @@ def reinstate(engine: Engine, packed: bytes, now: float) -> bool:
         subject = _add(engine, stored)
     elif subject.key in breaker.trips:
         # A replay came to it at another moment. It is still the stop that hooks and channels were told of.
-        breaker.trips[subject.key].time = trip.time
+        breaker.trips[subject.key].time, breaker.trips[subject.key].by_hand = trip.time, trip.by_hand
         return False
     elif any(each.stopped and each.began >= incident.began for each in subject.incidents):
         return False
     else:
         subject.states |= stored.states
+        if isinstance(subject, Group) and isinstance(stored, Group):
+            subject.budget = stored.budget
     if subject.incidents and subject.incidents[-1].began == incident.began:
         incident.number = subject.incidents.pop().number
     elif subject.incidents:

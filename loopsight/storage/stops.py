@@ -37,11 +37,15 @@ class _Entry(Struct, tag_field="event"):
 class _Stopped(_Entry, tag="stopped"):
     began: float
     """Of its incident."""
+    by_hand: bool
     subject: bytes = b""
 
 
 class _Resumed(_Entry, tag="resumed"):
-    pass
+    asked: bool
+    """Otherwise the engine lifted the stop by itself, and will again."""
+    own: bool
+    """Otherwise it was a group's stop that covered the subject."""
 
 
 class _Dismissed(_Entry, tag="dismissed"):
@@ -89,7 +93,6 @@ class StopKeeper(Exporter, OwedCalls):
         self._entries = stored or {}
         lines = {key: json.encode(entry) for key, entry in self._entries.items()}
         self._table = ReservedTable(folder / NAME, lines, reserve, health)
-        self._evictions = 0
 
     def reconcile(self, controls: Controls, on_fault: OnFault, now: float) -> int:
         """Gives a restored engine what its timeline lacked, and returns how many things that was."""
@@ -116,7 +119,7 @@ class StopKeeper(Exporter, OwedCalls):
     def changed(self, changes: Sequence[Change]) -> None:
         for change in changes:
             if change.kind in ("tripped", "resumed"):
-                self._store(change.key, change.time)
+                self._store(change.key, change.time, asked=not change.lifting)
 
     def dismissed(self, head: IncidentHead, now: float) -> None:
         self._put(_Dismissed(head.key, now, head.number, head.began))
@@ -128,9 +131,13 @@ class StopKeeper(Exporter, OwedCalls):
     def owe(self, key: str, time: float, hooks: tuple[str, ...]) -> None:
         self._put(_Owed(key, time, hooks))
 
-    async def secure(self, now: float) -> bool:
+    async def secure(self) -> bool:
         """Whether all that has happened so far is on the disk."""
-        self._notice_evictions(now)
+        # No change tells that a daily budget's stop was repeated by hand, after which it outlasts its day.
+        for key in self._engine.breaker.daily_stops.values():
+            kept = self._entries.get(("stop", key))
+            if (trip := self._trip(key)) and trip.by_hand and type(kept) is _Stopped and not kept.by_hand:
+                self._store(key, trip.time)
         return await self._table.secure()
 
     def checkpointed(self, time: float) -> None:
@@ -140,25 +147,17 @@ class StopKeeper(Exporter, OwedCalls):
                 del self._entries[key]
                 self._table.forget(key)
 
-    def _notice_evictions(self, now: float) -> None:
-        if self._evictions != (evictions := self._views.evicted.get("incidents", 0)):
-            self._evictions = evictions
-            gone = [each.key for each in self._entries.values() if type(each) is _Stopped and not self._trip(each.key)]
-            for key in gone:
-                self._store(key, now)
-            if gone:
-                _log.error("%d stops were lifted, since there was no room for them. Raise --max-incidents.", len(gone))
-
     def _trip(self, key: str) -> Trip | None:
         return self._engine.breaker.paused if key == PAUSE else self._engine.breaker.trips.get(key)
 
-    def _store(self, key: str, now: float) -> None:
+    def _store(self, key: str, now: float, *, asked: bool = True) -> None:
         if not (trip := self._trip(key)):
-            self._put(_Resumed(key, now))
+            was_own = type(self._entries.get(("stop", key))) is _Stopped
+            self._put(_Resumed(key, now, asked, was_own))
         elif head := self._views.latest_incident(key):
-            self._put(_Stopped(key, trip.time, head.began, stopped_subjects.pack(self._engine, key)))
+            self._put(_Stopped(key, trip.time, head.began, trip.by_hand, stopped_subjects.pack(self._engine, key)))
         else:
-            self._put(_Stopped(PAUSE, trip.time, trip.time))
+            self._put(_Stopped(PAUSE, trip.time, trip.time, by_hand=True))
 
     def _put(self, entry: Entry) -> None:
         self._entries[_key_of(entry)] = entry
@@ -171,11 +170,11 @@ class StopKeeper(Exporter, OwedCalls):
             if head and head.began == entry.began and not head.dismissed:
                 controls.dismiss(entry.key, entry.number)
                 return True
-        elif type(entry) is not _Owed:
+        elif type(entry) is _Stopped or (type(entry) is _Resumed and entry.asked):
             found = self._views.conversation(entry.key, now)
             trip = self._trip(entry.key)
             # One that a group's stop covers is covered anew when it takes part again.
-            if trip is None and type(entry) is _Resumed and found and found.stop and found.heard < entry.time:
+            if type(entry) is _Resumed and not entry.own and found and found.stop and found.heard < entry.time:
                 trip = found.stop.trip
             if trip and trip.time < (entry.began if type(entry) is _Stopped else entry.time):
                 controls.set_stopped(found.id if found else None, False, found.service if found else None)
@@ -184,6 +183,7 @@ class StopKeeper(Exporter, OwedCalls):
 
     def _reinstate(self, entry: _Stopped, now: float) -> bool:
         if (trip := self._trip(entry.key)) and trip.time == entry.time:
+            trip.by_hand |= entry.by_hand
             return False
         if entry.key != PAUSE:
             return stopped_subjects.reinstate(self._engine, entry.subject, now)

@@ -42,6 +42,15 @@ def test_a_run_of_format_1_comes_into_the_history_once(tmp_path, missing):
             assert rows(tmp_path, "SELECT sum(input_tokens) FROM spend") == [(summary["input_tokens"],)]
 
 
+def test_a_stop_by_hand_of_format_1_comes_into_the_history(tmp_path):
+    folder = tmp_path / "agentsonar_logs" / "run-2027-01-02_12-00-00-calm-heron"
+    shutil.copytree(ROOT / "tests/data/stored-states-1", folder)
+    (folder / ".serve").touch()
+    with running("serve", KEEP, log_dir=tmp_path) as service:
+        service.stop()
+    assert rows(tmp_path, "SELECT stopped FROM incidents WHERE conversation_id = 'by-hand'") == [(1,)]
+
+
 @pytest.mark.parametrize(("killed", "next_flags"), [("sidecar", ()), ("serve", ("--fresh",))])
 def test_a_killed_run_that_nobody_carries_on_with_comes_into_the_history(tmp_path, killed, next_flags):
     with running(killed, log_dir=tmp_path) as service:

@@ -1,7 +1,14 @@
 """No stop, resume or pending hook is lost to a full disk, a damaged file or a kill."""
 
+import asyncio
+from contextlib import closing
+
 import pytest
 
+from loopsight.config import configure
+from loopsight.runtime.faults import Faults
+from loopsight.runtime.prices import Pricer
+from loopsight.runtime.run import Run
 from tests.operating.rig import end, limit_files, spend, stop, verdicts, webhook
 from tests.service import eventually, running
 
@@ -45,6 +52,16 @@ def test_stops_and_resumes_outlast_a_full_disk(tmp_path, how):
         service.post("/api/budget/resume")
         assert len(service.post("/api/conversations/resume", {"all": True}).body["resumed"]) == 6
         assert (set(verdicts(service, *ids)), service.summary()["health"]["faults"]) == ({200}, 0)
+
+
+def test_a_daily_stop_that_was_repeated_by_hand_on_a_full_disk_stays_one_by_hand(tmp_path):
+    flags = ("--prevent=budget_exceeded", "--service-budget-tokens=500")
+    with running("serve", *flags, log_dir=tmp_path) as service:
+        spend(service, "spender")
+        fill_up(service)
+        assert service.post("/api/conversations/budget-shop/stop").status == 200
+    with running("serve", *flags, log_dir=tmp_path) as service:
+        assert [(s["id"], s["by_hand"]) for s in service.get("/api/stops").body["stops"]] == [("budget-shop", True)]
 
 
 def test_a_stop_that_cannot_be_stored_says_so_and_is_stored_once_it_can_be(tmp_path):
@@ -135,3 +152,19 @@ def test_a_kill_between_the_stop_and_the_queueing_costs_no_hook(tmp_path, cut, c
     with webhook() as hook, running("serve", "--stop-webhook-url", hook.url, log_dir=tmp_path) as service:
         eventually(lambda: not service.summary()["health"]["stop_webhook_waiting"])
         assert ids_of(hook.taken) == called
+
+
+def test_a_dismissal_outlasts_the_loss_of_its_line_in_the_timeline(tmp_path):
+    def opened():
+        settings = configure.load({"log_dir": str(tmp_path)}, {}, ())
+        return closing(Run(settings, Pricer({}), Faults(), resumable=True))
+
+    with opened() as run:
+        run.pipeline.set_stopped("default", True)
+        timeline = run.folder.path / "timeline.jsonl"
+        before = timeline.read_bytes()
+        run.dismiss(run.views.latest_incident("default"))
+        assert asyncio.run(run.make_durable())
+    timeline.write_bytes(before)
+    with opened() as run:
+        assert (run.views.latest_incident("default").dismissed, run.views.verdict("default")) == (True, None)

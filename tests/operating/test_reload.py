@@ -46,7 +46,12 @@ def test_new_settings_apply_below_flags_variables_and_the_api(config, command):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("velocity_window: 90\nbudget_usd: lots", "budget_usd"), ("a: [", "config.yaml"), (None, "No such file")],
+    [
+        ("velocity_window: 90\nbudget_usd: lots", "budget_usd"),
+        ("a: [", "config.yaml"),
+        (None, "No such file"),
+        ("dimensions: [team]\ndimension_budget_usd: {team: 5}", "needs a restart"),
+    ],
 )
 def test_a_bad_config_leaves_the_old_one_in_force(config, text, cause):
     with running("sidecar", "--config", config) as service:
