@@ -37,13 +37,6 @@ def store_excerpts(recent: RecentExcerpts, connection: sqlite3.Connection, trail
         connection.execute(_THIN_OUT, {"of": conversation, "kept": KEPT_AT_EACH_END})
 
 
-def excerpts_between(connection: sqlite3.Connection, conversation: int, first: int, last: int) -> dict[int, sql.Row]:
-    """By step, its `arguments` and its `result`."""
-    query = "SELECT * FROM excerpts WHERE conversation = :of AND step BETWEEN :first AND :last"
-    values = {"of": conversation, "first": first, "last": last}
-    return {row.pop("step"): row for row in sql.select(connection, ("step", "arguments", "result"), query, values)}
-
-
 def _of_calls(recent: RecentExcerpts, repeats: dict[int, Taken]) -> Iterator[_Excerpt]:
     for number, taken in repeats.items():
         if isinstance(taken.step, ToolCall | Delegation | Return) and (content := taken.step.content):

@@ -16,6 +16,7 @@ from engine.dimension_keys import DimensionKeys
 from engine.steps import Step
 from loopsight.config.settings import History
 from loopsight.history.excerpt_rows import store_excerpts
+from loopsight.history.late_dimensions import LateDimensions
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.journal_lanes import Entry, JournalLanes
 from loopsight.runtime.run import Run
@@ -42,6 +43,8 @@ class Intake:
     ) -> None:
         history = history or History()
         dimensions = DimensionKeys(history.attributes)
+        if dimensions.carried and run.recorder:
+            run.recorder.stores.append(LateDimensions(dimensions.carried).store)
         self._excerpts = None
         if history.excerpts and run.recorder:
             self._excerpts = RecentExcerpts()

@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from loopsight.history.chunks import unpack
-from loopsight.history.excerpt_rows import KEPT_AT_EACH_END, excerpts_between
+from loopsight.history.excerpt_rows import KEPT_AT_EACH_END
+from loopsight.history.reading.excerpts import excerpts_between
 from tests.service import eventually, running
 from tests.spans.driver import message
 
@@ -130,3 +131,30 @@ def test_dimensions_errors_and_excerpts_in_the_history():
 
             connection.execute("DELETE FROM chunks WHERE conversation = ?", (numbers["loop"],))
             assert connection.execute("SELECT DISTINCT conversation FROM excerpts").fetchall() == [(numbers["talk"],)]
+
+
+def test_spend_and_waste_move_to_a_tenant_that_only_the_end_of_the_run_tells():
+    def spend(by):
+        rows = service.get(f"/api/spend?by={by}").body["rows"]
+        return {row["key"]: (row["llm_calls"], row["tokens"], row["wasted_tokens"], row["incidents"]) for row in rows}
+
+    with running("serve", "--dimensions", "tenant=app.tenant") as service:
+        app = App(service)
+        with app.request("tenantacme"):
+            for lap in range(12):
+                app.chat("long", lap)
+                app.tool("long", {"q": "same"}, "the same answer")
+            app.provider.force_flush()
+            eventually(lambda: len(steps_of(service, "long")) == 24)
+            before = spend("tenant")
+        app.provider.shutdown()
+        eventually(lambda: len(steps_of(service, "long")) == 25)
+
+        assert list(before) == [""]
+        assert all(before[""])
+        assert spend("tenant") == {"tenantacme": before[""]}
+        assert spend("version") == {"1.2": before[""]}
+        (incident,) = service.get("/api/incidents").body["incidents"]
+        assert incident["dimensions"] == {"tenant": "tenantacme", "version": "1.2"}
+        service.post(f"/api/incidents/{incident['id']}/dismiss")
+        assert spend("tenant") == {"tenantacme": (*before[""][:2], 0, 0)}

@@ -53,7 +53,4 @@ class Context(Struct, frozen=True, gc=False):
     instances: Instances
     calls: Calls
     dimensions: TraceDimensions
-
-    def emit(self, step: Step) -> None:
-        step.dimensions = self.dimensions.of(step.span)
-        self.shared.add_step(step)
+    emit: Callable[[Step], None]

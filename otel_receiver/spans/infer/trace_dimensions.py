@@ -1,11 +1,11 @@
 """The dimensions of each step of a trace: its resource's, and over them what the nearest span above it states."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
 from engine.dimension_keys import merged, only
-from engine.steps import Dimensions
+from engine.steps import Dimensions, Step
 from otel_receiver.spans.records import SpanRecord
 from otel_receiver.spans.tree import Tree
 
@@ -14,6 +14,7 @@ class TraceDimensions(Struct, gc=False):
     _tree: Tree
     _names: frozenset[str]
     """A journal may be from before the settings changed."""
+    _add_step: Callable[[Step], None]
     stated: Dimensions = ()
     """By any of its spans. The latest value stands in where no span above a step has one."""
     _mixed: bool = False
@@ -27,17 +28,18 @@ class TraceDimensions(Struct, gc=False):
                 before, self.stated = self.stated, merged(self.stated, span.stated)
                 self._mixed |= merged(self.stated, before) != self.stated
 
-    def of(self, id: str) -> Dimensions:
-        """For a step of the span with this id."""
-        span = self._tree.spans.get(id)
+    def emit(self, step: Step) -> None:
+        span = self._tree.spans.get(step.span)
         if span is not None and span.dialect:
             self._resource = span.resource
-        if not self.stated:
-            return self._resource
+        step.dimensions = only(self._names, self._with_stated(span)) if self.stated else self._resource
+        self._add_step(step)
+
+    def _with_stated(self, span: SpanRecord | None) -> Dimensions:
         if not self._mixed or span is None:
-            return only(self._names, merged(self._resource, self.stated))
+            return merged(self._resource, self.stated)
         nearest = span.stated
         for ancestor in self._tree.ancestors(span):
             if ancestor.stated:
                 nearest = merged(ancestor.stated, nearest)
-        return only(self._names, merged(merged(self.stated, self._resource), nearest))
+        return merged(merged(self.stated, self._resource), nearest)

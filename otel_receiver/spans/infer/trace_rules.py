@@ -43,6 +43,7 @@ class TraceRules(Struct, frozen=True, gc=False):
     def of(cls, tree: Tree, shared: Shared) -> "TraceRules":
         run = Run(tree.outline, StatementList(), Exchange(), {})
         statements = Statements(tree, shared.counts, run.handoffs, StatementList())
+        dimensions = TraceDimensions(tree, shared.dimension_keys.names, shared.add_step)
         context = Context(
             shared,
             tree,
@@ -53,7 +54,8 @@ class TraceRules(Struct, frozen=True, gc=False):
             ToolEvidence(shared.counts),
             Instances(tree),
             Calls(tree, shared.recent_calls),
-            TraceDimensions(tree, shared.dimension_keys.names),
+            dimensions,
+            dimensions.emit,
         )
         open_calls, implied_tools = OpenCalls(context), ImpliedTools(context, run.tools)
         return cls(
