@@ -110,6 +110,8 @@ def _note_skips(outcome: Outcome) -> None:
 
 def _nothing_judged(summary: Summary) -> str:
     spans, logs = summary.health["spans_received"], summary.health["logs_received"]
+    if not spans and not logs and summary.health["lines_skipped"]:
+        return "nothing was judged, since nothing was left after what was skipped"
     return (
         f"no agent spans or events among {spans:,} spans and {logs:,} log records, so nothing was judged. "
         "Instrument the agent framework, or name your own attributes in a config file's `attributes:` section"

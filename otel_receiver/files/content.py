@@ -16,23 +16,36 @@ HEAD_BYTES = 4096
 MAX_RECORD_BYTES = 512 << 20
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _GZIP_MAGIC = b"\x1f\x8b"
+_HOLE = bytes(8)
+"""No text and no message starts with so many."""
 
 
 class Content:
     def __init__(self, source: BinaryIO | io.RawIOBase, on_read: Callable[[int], None]) -> None:
         self._source = io.BufferedReader(_Counted(source, on_read), BLOCK_BYTES)
         self._stream: io.BufferedIOBase | None = None
-        self._compression = ""
+        self.compression = ""
         self._sampled: deque[bytes] = deque()
         self.fault = ""
         """Why reading has ended early, if it has."""
-        self.head = b""
-        for block in self.sample(HEAD_BYTES):
-            self.head += block[: HEAD_BYTES - len(self.head)]
+        self.has_hole = self.head.startswith(_HOLE)
+        """It starts with NUL bytes, which are left out."""
+        while self.has_hole and next(self.sample(1), b"").startswith(b"\0"):
+            if rest := self._sampled.popleft().lstrip(b"\0"):
+                self.put_back(rest)
+
+    @property
+    def head(self) -> bytes:
+        return b"".join(block[:HEAD_BYTES] for block in self.sample(HEAD_BYTES))[:HEAD_BYTES]
+
+    def put_back(self, start: bytes) -> None:
+        self._sampled.appendleft(start)
 
     def sample(self, size: int) -> Iterator[bytes]:
         """The first blocks, until they hold `size` bytes. They are kept for `blocks`."""
         for block in list(self._sampled):
+            if size <= 0:
+                return
             size -= len(block)
             yield block
         while size > 0 and (block := self._read()):
@@ -53,9 +66,9 @@ class Content:
             self._stream = self._stream or self._decompressed()
             return b"" if self.fault else self._stream.read1(BLOCK_BYTES)
         except EOFError:
-            self.fault = f"the {self._compression} stream is cut short"
+            self.fault = f"the {self.compression} stream is cut short"
         except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
-            self.fault = f"the {self._compression} stream is damaged"
+            self.fault = f"the {self.compression} stream is damaged"
         except OSError as error:
             self.fault = error.strerror or "reading failed"
         return b""
@@ -63,10 +76,10 @@ class Content:
     def _decompressed(self) -> io.BufferedIOBase:
         magic = self._source.peek(len(ZSTD_MAGIC))
         if magic.startswith(_GZIP_MAGIC):
-            self._compression = "gzip"
+            self.compression = "gzip"
             return gzip.GzipFile(fileobj=self._source)
         if magic.startswith(ZSTD_MAGIC):
-            self._compression = "zstd"
+            self.compression = "zstd"
             return zstd.ZstdFile(self._source)
         return self._source
 

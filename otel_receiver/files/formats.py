@@ -16,16 +16,21 @@ from otel_receiver.files.exports import EXPORTS, Export
 from otel_receiver.files.exports.otlp import OtlpMessages, signal_of
 from otel_receiver.files.listing import File
 from otel_receiver.files.outcome import Skip, Unreadable
-from otel_receiver.files.records import Record, leading_fields, records
+from otel_receiver.files.prefixes import PREFIXED_JSON, without_prefixes
+from otel_receiver.files.records import CUT_SHORT, Record, leading_fields, records
+from otel_receiver.sessions.openclaw.database import SUFFIX
 from otel_receiver.sessions.programs import Transcripts, program_of
 
 KNOWN = "OTLP, an export of Jaeger, Tempo, Grafana, Zipkin or Langfuse, console output, a session or a timeline"
 SAMPLE_BYTES = {"named": 64 << 20, "json": 8 << 20, "text": 1 << 20}
 """How far a file is searched for a record of a known format. One that was only found in a folder is given up sooner."""
 MAX_UNKNOWN_OBJECTS = 1000
+HOLE = "it starts with NUL bytes, as a log does that was truncated in place, so its start is lost"
 
 _SQLITE = b"SQLite format 3\0"
 _CONTROL_CHARACTERS = re.compile(r"[\x01-\x06\x0f-\x1a]")
+_CSV_HEADER = re.compile(r'\ufeff?(?:"?[\w .()$/-]{1,64}"?,){2,}"?[\w .()$/-]{1,64}"?\r?\n')
+_START_OF_EXPORT = re.compile(rb'(?is)[\s\[{]*(?:"(?:data"|trace|result|resource|batches)|.{0,200}"trace_?id")')
 _ARCHIVES = {b"PK\x03\x04": "a zip archive; unpack it first", b"PAR1": "Parquet; export JSON or JSONL instead"}
 
 
@@ -54,11 +59,35 @@ class Unrelated(Exception):
 
 def format_of(file: File, content: Content) -> Format:
     """Raises Unrelated, or Unreadable if a fault came before the format could be told."""
+    if not content.has_hole:
+        return _format_of(file, content)
+    if _CONTROL_CHARACTERS.search(content.head.decode("latin-1")):
+        # The hole has taken the zeros with which the first message's length begins.
+        zeros = (bytes(count) for count in (3, 2, 1) if frames.LENGTH_PREFIXED.match(bytes(count) + content.head))
+        if start := next(zeros, b""):
+            content.put_back(start)
+    try:
+        return _format_of(file, content)
+    except Unrelated:
+        if _is_named_json(file):
+            raise Unreadable(HOLE) from None
+        raise
+
+
+def _is_named_json(file: File) -> bool:
+    return ".json" in file.path.name
+
+
+def _format_of(file: File, content: Content) -> Format:
     head = content.head
     encoding = detect_encoding(head)
     text = head.decode(encoding, "ignore")
     split = partial(records, encoding=encoding)
     if head.startswith(_SQLITE):
+        if content.compression or not file.size:
+            remedy = "decompress it first" if content.compression else "name its file instead of a pipe"
+            cause = f"it is a SQLite database, which is read only in place; {remedy}"
+            raise Unreadable(cause) if SUFFIX in file.path.name else Unrelated(file, cause)
         return Format(Database, split)
     if archive := _ARCHIVES.get(head[:4]) or (head[257:262] == b"ustar" and "a tar archive; unpack it first"):
         raise Unrelated(file, f"it is {archive}")
@@ -68,8 +97,17 @@ def format_of(file: File, content: Content) -> Format:
         return Format(OtlpMessages, frames.bare_request)
     if _CONTROL_CHARACTERS.search(text):
         raise Unrelated(file, "it is binary, and not OTLP protobuf")
-    size = SAMPLE_BYTES["named" if file.named else "json" if text.lstrip().startswith(("{", "[")) else "text"]
+    if _CSV_HEADER.match(text) and "trace" in text.partition("\n")[0].lower():
+        raise Unrelated(file, "it is CSV; export JSON or JSONL instead")
+    is_json = text.lstrip().startswith(("{", "[")) and not text.startswith("[pod/")
+    if not is_json and any(map(PREFIXED_JSON.search, content.sample(SAMPLE_BYTES["text"]))):
+        split = partial(_prefixed_records, encoding=encoding)
+    size = SAMPLE_BYTES["named" if file.named else "json" if is_json else "text"]
     return Format(_kind_in(file, content, split(content.sample(size))), split)
+
+
+def _prefixed_records(blocks: Iterator[bytes], encoding: str) -> Iterator[Record]:
+    return records(filter(None, without_prefixes(blocks)), encoding)
 
 
 def _is_bare_request(file: File, content: Content) -> bool:
@@ -105,6 +143,8 @@ def _kind_in(file: File, content: Content, sample: Iterator[Record]) -> Kind:
     if content.fault:
         raise Unreadable(content.fault)
     if faults and not unknown:
+        if faults[0][0] == CUT_SHORT and _is_named_json(file) and _START_OF_EXPORT.match(content.head):
+            raise Unreadable(f"{CUT_SHORT} before its format can be told")
         raise Unrelated(file, *faults[0])
     raise Unrelated(file, f"it is not {KNOWN}" if unknown else "it is empty")
 
@@ -115,4 +155,4 @@ def _kind_of(fields: Fields, file: File) -> Kind | None:
     if export := next((export for export in EXPORTS if export.recognises(fields)), None):
         return export
     # Notes and saved tool results lie among the sessions, and may quote one.
-    return program_of(fields) if file.named or ".json" in file.path.name else None
+    return program_of(fields) if file.named or _is_named_json(file) else None

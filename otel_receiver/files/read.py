@@ -9,7 +9,7 @@ from typing import BinaryIO, TypeVar, cast
 from otel_receiver.decode import DecodeError
 from otel_receiver.files.content import ByName, Content
 from otel_receiver.files.exports import Export
-from otel_receiver.files.formats import KNOWN, Database, Kind, Timeline, Unrelated, format_of
+from otel_receiver.files.formats import HOLE, KNOWN, Database, Kind, Timeline, Unrelated, format_of
 from otel_receiver.files.gather import Gatherer
 from otel_receiver.files.listing import STANDARD_INPUT, File, files_at
 from otel_receiver.files.outcome import InputError, Outcome, Skip, Unreadable
@@ -91,6 +91,9 @@ class _Reader:
 
     def finish(self) -> None:
         self._gatherer.flush()
+        for export in self._exports.values():
+            for loss in export.losses():
+                self._outcome.skipped(Skip("", 0, loss))
         self._merge.run()
         self._receiver.flush()
 
@@ -105,7 +108,8 @@ class _Reader:
         if kind is Timeline or issubclass(kind, Export):
             if self._sessions_only:
                 raise Unrelated(file, "it is no session")
-            read = self._timeline_line if kind is Timeline else self._reader_of(cast("type[Export]", kind))
+            export = cast("type[Export]", kind)
+            read = self._timeline_line if kind is Timeline else self._reader_of(export, file, faults.skipped)
             return sum(_each(file, records, read, faults.skipped)) > 0 or not faults.skip_count
         program = cast("type[Transcripts]", kind)
         if not file.size:  # A pipe cannot be opened again.
@@ -129,6 +133,8 @@ class _Reader:
         except (OSError, Unreadable) as error:
             on_skip(Skip(file.name, 0, getattr(error, "strerror", None) or str(error)))
             return None
+        if content.has_hole:
+            on_skip(Skip(file.name, 0, HOLE))
         return format.kind, format.split(content.blocks())
 
     def _advance(self, size: int) -> None:
@@ -150,12 +156,14 @@ class _Reader:
         self._on_timeline_line(record.whole())
         return True
 
-    def _reader_of(self, kind: type[Export]) -> Callable[[Record], bool]:
+    def _reader_of(self, kind: type[Export], file: File, on_skip: OnSkip) -> Callable[[Record], bool]:
         export = self._exports.get(kind) or self._exports.setdefault(kind, kind())
 
         def read(record: Record) -> bool:
             telemetry = export.read(record)
             self._gatherer.add(export, telemetry, len(record.text))
+            if telemetry.loss:
+                on_skip(Skip(file.name, 0, telemetry.loss))
             return bool(telemetry.spans or telemetry.logs)
 
         return read

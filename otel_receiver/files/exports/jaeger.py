@@ -54,6 +54,7 @@ class _Download(_Trace):
     """Or one trace by itself."""
 
     data: list[_Trace] | None = None
+    errors: list[Any] | None = None
 
 
 class Jaeger(Export):
@@ -68,7 +69,8 @@ class Jaeger(Export):
         traces = [download] if download.data is None else download.data
         if any(trace.spans is None for trace in traces):
             raise DecodeError("Jaeger's JSON holds no trace")
-        return Telemetry(grouped(_placed(span, trace) for trace in traces for span in trace.spans or ()))
+        spans = grouped(_placed(span, trace) for trace in traces for span in trace.spans or ())
+        return Telemetry(spans, loss="Jaeger's answer lists errors, so traces are missing" if download.errors else "")
 
 
 def _placed(span: _Span, trace: _Trace) -> Placed:

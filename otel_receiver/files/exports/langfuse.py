@@ -5,26 +5,29 @@ was. Any other is described by its type, in the GenAI conventions.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import Struct, ValidationError, convert, json
 
 from engine.bounded_map import BoundedMap
+from engine.seen_ids import SeenIds
 from otel_receiver.decode import Batch, DecodeError, Fields, Group, JsonSpan, key_values, parse
 from otel_receiver.decode.model import Span
 from otel_receiver.decode.otlp_json import AnyValue
 from otel_receiver.dialects import conventions, dialect_of, langgraph
+from otel_receiver.files.exports.langfuse_pages import Pages
 from otel_receiver.files.exports.langfuse_usage import token_attributes
 from otel_receiver.files.exports.model import Export, Telemetry, first_item, from_python
 from otel_receiver.files.exports.spans import Placed, Resource, failure, grouped, id_of, nanoseconds_of, resource_of
 from otel_receiver.files.records import Record, leading_fields
+from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import amount_of, name_of
 
 T = TypeVar("T")
 
 MAX_REMEMBERED_TRACES = 200_000
 MAX_RESOURCES = 10_000
+MAX_FORGOTTEN = 200_000
 _SPAN_ID_LENGTH = 16
 _TRACE_SPAN = "f" * _SPAN_ID_LENGTH
 """The id of the span that stands for a trace itself."""
@@ -77,9 +80,14 @@ class _Observation(_Row):
 
 class Langfuse(Export):
     def __init__(self) -> None:
-        self._sessions: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, lambda _trace, _session: None)
-        self._services: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, lambda _trace, _service: None)
-        self._resources: BoundedMap[str, dict[str, Any]] = BoundedMap(MAX_RESOURCES, lambda _trace, _resource: None)
+        self._pages = Pages()
+        self._has_traces = self._has_observations = False
+        self._forgotten = SeenIds(MAX_FORGOTTEN, lambda _trace, _value: None)
+        self._missed: set[str] = set()
+        """The traces that had a row after what their earlier rows said was forgotten."""
+        self._sessions: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, self._forget)
+        self._services: BoundedMap[str, str] = BoundedMap(MAX_REMEMBERED_TRACES, self._forget)
+        self._resources: BoundedMap[str, dict[str, Any]] = BoundedMap(MAX_RESOURCES, self._forget)
         """All by trace, since only some of its rows may say."""
 
     @staticmethod
@@ -97,11 +105,30 @@ class Langfuse(Export):
     def completed(self, spans: Batch) -> Batch:
         return [Group(group.service, group.scope, self._in_sessions(group.spans), group.resource) for group in spans]
 
+    def losses(self) -> Iterator[str]:
+        yield from self._pages.losses()
+        if self._has_traces and not self._has_observations:
+            yield (
+                "Langfuse's traces came without their observations; add those from /api/public/observations,"
+                " /api/public/traces/TRACE_ID or the export's observations/ folder"
+            )
+        if self._missed:
+            yield (
+                f"the rows of {len(self._missed):,} of Langfuse's traces lie so far apart that some may lack their"
+                " session, service, user or release; read a shorter period at once"
+            )
+
+    def _forget(self, trace: str, known: object) -> None:
+        if known:
+            self._forgotten.add(trace)
+
     def _spans(self, value: dict[str, Any]) -> Iterator[Placed]:
         value = _respelt(value)
         if _is_observation(value.keys()):
             yield self._span(_converted(value, _Observation), "")
         elif "data" in value:
+            if isinstance(meta := value.get("meta"), dict):
+                self._pages.add(_respelt(meta))
             for item in _converted(value["data"], list[dict[str, Any]]):
                 yield from self._spans(item)
         elif value.keys() & {"trace", "observations"} or _is_trace(value.keys()):
@@ -114,9 +141,10 @@ class Langfuse(Export):
             raise DecodeError("not a Langfuse trace or observation")
 
     def _trace(self, trace: _Trace | None, observations: list[_Observation]) -> Iterator[Placed]:
+        self._has_traces = True
         id = id_of(trace.id) if trace else ""
-        service = self._remember(id, trace, _object(trace.metadata)) if trace else ""
-        resource = self._resource(id, trace, _object(trace.metadata)) if trace else ()
+        service = self._remember(id, trace, object_of(trace.metadata)) if trace else ""
+        resource = self._resource(id, trace, object_of(trace.metadata)) if trace else ()
         spans = [self._span(observation, id) for observation in observations]
         yield from spans
         if trace and any(span.parent_span_id == _TRACE_SPAN for *_, span in spans):
@@ -127,7 +155,10 @@ class Langfuse(Export):
 
     def _span(self, observation: _Observation, trace: str) -> Placed:
         trace, id = id_of(observation.trace_id or trace), id_of(observation.id)
-        metadata = _object(observation.metadata)
+        self._has_observations = True
+        if self._forgotten.has(trace) and len(self._missed) < MAX_FORGOTTEN:
+            self._missed.add(trace)
+        metadata = object_of(observation.metadata)
         scope, own = name_of(_section(metadata, "scope").get("name")), _section(metadata, "attributes")
         if "langgraph_checkpoint_ns" in metadata and own.keys().isdisjoint(conventions.OPERATION):
             scope, own = langgraph.OPENINFERENCE.scopes[0], own | _of_langgraph(observation, metadata)
@@ -187,7 +218,11 @@ def _attributes(observation: _Observation, scope: str, own: dict[str, Any]) -> d
         added["llm.model_name"] = model
     if own.keys().isdisjoint(conventions.ATTRIBUTES["input_tokens"]):
         added |= tokens
-    stated = (observation.total_cost, observation.calculated_total_cost, _object(observation.cost_details).get("total"))
+    stated = (
+        observation.total_cost,
+        observation.calculated_total_cost,
+        object_of(observation.cost_details).get("total"),
+    )
     if cost := next(filter(None, map(amount_of, stated)), None):
         added["operation.cost"] = cost
     if own.keys().isdisjoint(conventions.OPERATION) and dialect_of(scope, own.keys()) is conventions.GEN_AI:
@@ -214,9 +249,9 @@ def _of_langgraph(observation: _Observation, metadata: dict[str, Any]) -> dict[s
 
 def _usage(observation: _Observation) -> dict[str, Any]:
     """The oldest form has a unit, which may be characters, seconds or images."""
-    if details := _object(observation.usage_details):
+    if details := object_of(observation.usage_details):
         return details
-    if usage := _object(observation.usage):
+    if usage := object_of(observation.usage):
         return (
             {key: usage[key] for key in usage if "cost" not in key.lower()}
             if usage.get("unit") in (None, "TOKENS")
@@ -240,15 +275,7 @@ def _texts(row: _Row) -> dict[str, Any]:
 def _section(metadata: dict[str, Any], name: str) -> dict[str, Any]:
     """It is nested, or its name begins each of its keys."""
     flat = {key.removeprefix(f"{name}."): value for key, value in metadata.items() if key.startswith(f"{name}.")}
-    return flat or _object(metadata.get(name))
-
-
-def _object(value: object) -> dict[str, Any]:
-    """Some exports write an object as JSON text."""
-    if isinstance(value, str) and value.startswith("{"):
-        with suppress(DecodeError):
-            return parse(value.encode(), dict[str, Any])
-    return value if isinstance(value, dict) else {}
+    return flat or object_of(metadata.get(name))
 
 
 def _respelt(value: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from msgspec import Raw, Struct
 
@@ -17,6 +18,8 @@ class Telemetry(Struct):
     logs: list[LogGroup] = []
     request: bool = False
     """A sender exported just this in one request."""
+    loss: str = ""
+    """What the export itself says that it lacks."""
 
 
 class Export(ABC):
@@ -34,6 +37,10 @@ class Export(ABC):
     def completed(self, spans: Batch) -> Batch:
         """Adds to the spans of a batch what only its other records said."""
         return spans
+
+    def losses(self) -> Iterable[str]:
+        """What is still missing when all files have been read."""
+        return ()
 
 
 def first_item(array: Raw) -> Fields:

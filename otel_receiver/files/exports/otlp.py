@@ -14,6 +14,7 @@ _STANDARD = {"resourceSpans", "resourceLogs", "resourceMetrics"}
 _OTHER = {"batches", "resource_spans", "resource_logs", "resource_metrics"}
 _IN_A_BATCH = ("resource", "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 _WRAPPERS = ("result", "trace")
+_PARTIAL = (b'"PARTIAL"', b"1")
 _OLD_NAMES = {
     b"batches": b"resourceSpans",
     b"instrumentationLibrary": b"scope",
@@ -37,6 +38,7 @@ class OtlpJson(Export):
     def read(self, record: Record) -> Telemetry:
         text = record.whole()
         fields = fields_of(text)
+        is_partial = "trace" in fields and bytes(fields.get("status", b"")) in _PARTIAL
         if wrapper := next((key for key in _WRAPPERS if key in fields), None):
             text = bytes(fields[wrapper])
             fields = fields_of(text)
@@ -48,6 +50,8 @@ class OtlpJson(Export):
             text = (_SNAKE_OR_OLD_KEY if snake_case else _OLD_KEY).sub(_renamed, text)
             telemetry = _json(text, fields_of(text))
         telemetry.request = not record.piece
+        if is_partial:
+            telemetry.loss = "Tempo gave only a part of the trace; raise its max_bytes_per_trace"
         return telemetry
 
 

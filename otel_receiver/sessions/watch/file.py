@@ -98,7 +98,11 @@ class FollowedFile(Followed):
         return self.offset if 0 < self.offset < size and _starts_line(stream, self.offset) else None
 
     def _entry(self, reading: Reading, line: bytes, *, report: bool) -> tuple[float, object] | None:
-        if line.isspace():
+        if line.startswith(b"\0"):  # A writer that goes on after its log was truncated in place leaves these.
+            if report and not self.offset:
+                reading.skip("the start", self.path, DecodeError("NUL bytes stand in its place"))
+            line = line.lstrip(b"\0")
+        if not line or line.isspace():
             return None
         if self.reader is None or self.source is None:
             if (program := program_in(line)) is None:

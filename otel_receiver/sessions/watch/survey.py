@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 
 from otel_receiver.decode import DecodeError
@@ -12,6 +13,8 @@ from otel_receiver.sessions.watch.file import CONTEXT_BYTES, MAX_UNKNOWN_LINES, 
 
 MAX_PROBES = 200
 """In each scan of a folder."""
+MAX_HOLE_BYTES = 64 << 20
+"""Of the NUL bytes with which a file may start."""
 
 _log = logging.getLogger(__name__)
 
@@ -50,5 +53,7 @@ def _holds_sessions(path: Path) -> bool:
                 database.check()
             return True
         with path.open("rb") as file:
-            return any(map(program_in, file.read(CONTEXT_BYTES).split(b"\n")[:MAX_UNKNOWN_LINES]))
+            blocks = (block.lstrip(b"\0") for block in iter(lambda: file.read(CONTEXT_BYTES), b""))
+            start = next(filter(None, islice(blocks, MAX_HOLE_BYTES // CONTEXT_BYTES)), b"")
+            return any(map(program_in, start.split(b"\n")[:MAX_UNKNOWN_LINES]))
     return False
