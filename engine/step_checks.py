@@ -50,7 +50,7 @@ def clip_and_check(step: Step) -> bool:
         step.model, step.provider, step.server = clip(step.model), clip(step.provider), clip(step.server)
         step.announced = tuple(map(clip, step.announced[:MAX_ANNOUNCED]))
         cached = (step.cache_read_tokens, step.cache_write_tokens, step.cache_write_1h_tokens)
-        counts = (step.input_tokens, step.output_tokens, *cached, step.calls)
+        counts = (step.input_tokens, step.output_tokens, *cached, step.calls, step.web_searches)
         derived = 0 <= (step.usd or 0) <= _MAX_DERIVED and 0 <= step.context_window <= _MAX_DERIVED
         well_formed = len(step.said or b"") in _SKETCH_SIZES and 0 <= step.duration < MAX_TIME
         return derived and well_formed and min(counts) >= 0 and max(counts) <= _MAX_TOKENS

@@ -160,6 +160,11 @@ class ModelCall(BaseStep, tag="model"):
     """The tokens are a total of an unknown number of calls, so they are not the size of one prompt."""
     tokens_estimated: bool = False
     """The telemetry lost the counts. These are spent like any others, but say nothing about repetition."""
+    fast: bool = False
+    """It ran in Anthropic's fast mode. Like the next two, that costs more."""
+    us_only: bool = False
+    web_searches: int = 0
+    """Those that the provider ran within the call."""
 
 
 class ToolCall(BaseStep, tag="tool"):

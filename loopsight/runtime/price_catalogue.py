@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
-_LOCAL_PROVIDER = re.compile(r"(?:ollama|lm[ _-]?studio|(?:hosted_)?vllm|llama[._-]?cpp|llamafile|local)(?![a-z])")
+_LOCAL_PROVIDER = re.compile(
+    r"(?:ollama|lm[ _-]?studio|(?:hosted_)?vllm|llama[._-]?cpp|llamafile|local)"
+    r"(?:[ ._-](?:chat|completions?|embeddings?|local|server|\d+))*"
+)
+"""Any other word in the name, such as "cloud" or "proxy", may mean that someone is paid."""
 _LOCAL_SERVER = re.compile(r".*:11434|ollama(?::\d+)?|(?:localhost|127\.0\.0\.1|\[::1\]):1234")
 """Where Ollama and LM Studio listen. Any other port of this machine may be a gateway's."""
-_OLLAMA_CLOUD = re.compile(r"(?:.*\.)?ollama\.com(?::\d+)?|.*[:-]cloud")
-_CLOSED_MODEL = re.compile(r"claude|gemini|grok|gpt-[3-9]|\bo[1-9]\b")
+_OLLAMA_CLOUD = re.compile(r"(?:.*\.)?ollama\.com(?::\d+)?|.*[:_-]cloud")
+_CLOSED_MODEL = re.compile(r"(?:.*[/:.])?(?:claude|gemini|grok|chatgpt|gpt-(?:[3-9]|\d\d)|o[1-9]\b)")
+"""An open model may be named after the one that taught it, but not at the start of its name."""
+_FINE_TUNE = re.compile(r"(?:\A|/)ft:|\.ft-")
 _ALIASES = {
     **dict.fromkeys(("azure", "az", "azureopenai"), "azure"),
     **dict.fromkeys(("bedrock", "aws"), "aws"),
@@ -41,21 +47,24 @@ class Catalogue:
         names = (server.removesuffix(":443"), at and at.id, local, provider, provider.partition(".")[0])
         return [name for name in (*names, named and named.id) if name]
 
-    def runs_locally(self, model: str, provider: str, server: str) -> bool:
-        """A model whose weights nobody can have does not, whatever relays it."""
-        if _OLLAMA_CLOUD.fullmatch(server) or _OLLAMA_CLOUD.fullmatch(model) or self._at(server):
-            return False
+    def is_free(self, model: str, provider: str, server: str) -> bool:
+        """It is one of OpenRouter's free variants, or runs locally. One whose weights nobody can have never does."""
+        if model.endswith(":free") and "/" in model:
+            return True
         prefix, rest = _split(model)
-        if not (_LOCAL_PROVIDER.match(provider) or _LOCAL_SERVER.fullmatch(server)) and not (
-            rest and _LOCAL_PROVIDER.match(prefix)
-        ):
+        hosts = (provider, prefix) if rest else (provider,)
+        if any(map(_OLLAMA_CLOUD.fullmatch, (server, model, *hosts))) or self._at(server):
             return False
-        return not (_CLOSED_MODEL.search(model) and self.find(model, "", ""))
+        is_local = any(map(_LOCAL_PROVIDER.fullmatch, hosts)) or _LOCAL_SERVER.fullmatch(server)
+        return bool(is_local) and not _CLOSED_MODEL.match(model)
 
     def find(self, model: str, provider: str, server: str) -> "ModelInfo | None":
+        """A fine-tune costs more than its base model, so that one's price would hide a part of the spend."""
         for name, host in self._attempts(model, provider, server):
             with suppress(LookupError):
-                return self._data.find_provider_model(name, host, None, None)[1]
+                info = self._data.find_provider_model(name, host, None, None)[1]
+                if _FINE_TUNE.search(info.id) or not _FINE_TUNE.search(model):
+                    return info
         return None
 
     def _attempts(self, model: str, provider: str, server: str) -> Iterator[tuple[str, "Provider | None"]]:
@@ -69,7 +78,7 @@ class Catalogue:
                 yield name, seller
                 # It may list a model with its maker's name before it.
                 yield from ((each.id, seller) for each in seller.models if each.id.lower().endswith(f"/{name}"))
-        yield from ((name, None) for name in (model, rest, bare) if name and not model.startswith("ft:"))
+        yield from ((name, None) for name in (model, rest, bare) if name)
         for id in (_ANY_CLIENT, "aws", "openrouter"):
             yield model if id == "openrouter" else bare, self._named(id)
 

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from engine.steps import ModelCall, Step
 from loopsight.runtime.price_catalogue import Catalogue
+from loopsight.runtime.price_surcharges import with_surcharges
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -79,7 +80,7 @@ class Pricer:
                 # A stated cost of zero is how some runtimes say that they know no price.
                 if step.estimated or not step.usd:
                     if price := model.price_for(step):
-                        step.usd, step.estimated = price.of(step), True
+                        step.usd, step.estimated = with_surcharges(price.of(step), step), True
                     elif not step.estimated:
                         step.usd = None
 
@@ -92,7 +93,7 @@ class Pricer:
             self._models, self._catalogue = {}, None
         name, provider, server = (text.lower().strip() for text in key[:3])
         catalogue, model = self.load(), _Model()
-        if catalogue.runs_locally(name, provider, server):
+        if catalogue.is_free(name, provider, server):
             model = _FREE
         elif info := catalogue.find(name, provider, server):
             model = _Model(_tiers(info, datetime.fromtimestamp(key[3] * 3600, UTC)), info.context_window or 0)

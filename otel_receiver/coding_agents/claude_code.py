@@ -112,6 +112,7 @@ class ClaudeReader(Reader):
             cache_read_tokens=read,
             cache_write_tokens=written,
             cache_write_1h_tokens=min(raw.count("cache_creation_1h_tokens"), written),
+            fast=raw.text("speed") == "fast",
             usd=amount_of(raw.get("cost_usd")),
             duration=raw.duration,
             provider="anthropic" if provider == "firstParty" else provider,

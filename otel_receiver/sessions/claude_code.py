@@ -203,12 +203,12 @@ class ClaudeCodeTranscripts:
         usage = message.usage or Usage()
         for number, aside in enumerate(usage.iterations or ()):
             if aside.type in _BILLED_APART and self._seen.add((reply, number)):
-                step = _model_call(time, thread, aside.amounts)
+                step = _model_call(time, thread, aside, aside.amounts)
                 step.model, step.instance = name_of(aside.model) or step.model, clip(f"{thread.instance}/{aside.type}")
                 steps.append(step)
         added = self._added_usage(reply, usage.amounts, before)
         if before is None or announced or any(added) or said is not None:
-            step = _model_call(time, thread, added)
+            step = _model_call(time, thread, usage, added)
             step.announced, step.calls, step.said = tuple(announced), int(before is None), said
             steps.append(step)
         steps += calls
@@ -223,14 +223,15 @@ class ClaudeCodeTranscripts:
         if before is None:
             return self._usage.put(reply, now)
         if now == before:
-            return 0, 0, 0, 0, 0
+            return (0,) * len(now)
         highest = self._usage.put(reply, tuple(map(max, now, before)))
         return tuple(high - old for high, old in zip(highest, before, strict=True))
 
 
-def _model_call(time: float, thread: Thread, amounts: tuple[int, ...]) -> ModelCall:
+def _model_call(time: float, thread: Thread, usage: Usage, amounts: tuple[int, ...]) -> ModelCall:
     step = thread.model_call(time)
-    fresh, step.output_tokens, step.cache_read_tokens, step.cache_write_tokens, for_an_hour = amounts
+    fresh, step.output_tokens, step.cache_read_tokens, step.cache_write_tokens, for_an_hour, searches = amounts
+    step.fast, step.us_only, step.web_searches = usage.speed == "fast", usage.inference_geo == "us", searches
     step.input_tokens = fresh + step.cache_read_tokens + step.cache_write_tokens
     step.cache_write_1h_tokens = min(for_an_hour, step.cache_write_tokens)
     return step

@@ -23,6 +23,10 @@ class _CacheWrites(Struct, gc=False):
     ephemeral_1h_input_tokens: Tokens | None = None
 
 
+class _ServerTools(Struct, gc=False):
+    web_search_requests: Tokens | None = None
+
+
 class Usage(Struct, gc=False):
     type: str = ""
     model: str | None = None
@@ -31,6 +35,9 @@ class Usage(Struct, gc=False):
     cache_read_input_tokens: Tokens | None = None
     cache_creation_input_tokens: Tokens | None = None
     cache_creation: _CacheWrites | None = None
+    server_tool_use: _ServerTools | None = None
+    speed: Any = None
+    inference_geo: Any = None
     iterations: "list[Usage] | None" = None
 
     @property
@@ -42,6 +49,7 @@ class Usage(Struct, gc=False):
             self.cache_read_input_tokens or 0,
             max(self.cache_creation_input_tokens or 0, for_an_hour),
             for_an_hour,
+            (self.server_tool_use and self.server_tool_use.web_search_requests) or 0,
         )
 
 

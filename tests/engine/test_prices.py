@@ -84,6 +84,9 @@ def test_a_model_costs_what_its_provider_charges(call, entry):
         ("mistral", "openai", "gpu-box:11434"),
         ("ollama_chat/llama3.1", "gcp.vertex.agent"),
         ("openai/gpt-oss-20b", "lmstudio"),
+        ("hf.co/x/Qwen3-Claude-Distill-GGUF", "ollama"),
+        ("openai/gpt-oss-120b:free", "openrouter"),
+        ("acme/new:free", "openai", "openrouter.ai"),
     ],
 )
 def test_a_local_model_is_free_and_not_unpriced(call):
@@ -91,7 +94,19 @@ def test_a_local_model_is_free_and_not_unpriced(call):
 
 
 @pytest.mark.parametrize(
-    "call", [("acme:120b-cloud", "ollama"), ("acme", "ollama", "ollama.com"), ("ft:gpt-4.1-mini-2025-04-14:acme::a1",)]
+    "call",
+    [
+        ("acme:120b-cloud", "ollama"),
+        ("acme", "ollama", "ollama.com"),
+        *(("acme", provider) for provider in ("ollama-cloud", "local-litellm", "local_proxy", "vllm-gateway")),
+        ("ollama_cloud/acme", "openai", "localhost:11434"),
+        ("claude-sonata-9", "ollama"),
+        ("anthropic/claude-sonata-9", "openai", "localhost:11434"),
+        ("gpt-9", "local-gateway"),
+        ("ft:gpt-4.1-mini-2025-04-14:acme::a1",),
+        ("ft:open-mistral-7b:587a:20240514:7e77", "mistral_ai"),
+        ("gpt-4.1-2025-04-14.ft-0e20", "azure.ai.openai"),
+    ],
 )
 def test_a_hosted_model_that_is_not_listed_is_unpriced(call):
     assert price(*call) is None
@@ -117,3 +132,18 @@ def test_a_total_is_not_priced_as_one_long_prompt():
     long = {"input_tokens": 300_000, "output_tokens": 0}
     assert (price(SONNET, **long), price(SONNET, summed=True, **long)) == pytest.approx((1.8, 0.9))
     assert price("gpt-5.4", input_tokens=4_000_000, output_tokens=0) == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "usd"),
+    [
+        ("claude-opus-4-8", {}, 0.525),
+        ("claude-opus-4-8", {"fast": True}, 1.05),
+        ("claude-opus-4-6", {"fast": True}, 3.15),
+        ("anthropic/claude-opus-4.8-fast", {"fast": True, "provider": "openrouter"}, 1.05),
+        ("claude-opus-4-8", {"fast": True, "us_only": True, "web_searches": 5}, 1.205),
+        ("claude-opus-4-8", {"fast": True, "usd": 0.7}, 0.7),
+    ],
+)
+def test_surcharges_are_added_unless_the_cost_is_stated(model, fields, usd):
+    assert price(model, **fields) == pytest.approx(usd)

@@ -261,3 +261,15 @@ def test_subagents_of_one_type_are_instances_and_their_launch_is_no_answer(tmp_p
 def test_what_a_hook_or_the_program_injects_is_no_turn(tmp_path, text, fields):
     (path := tmp_path / "s.jsonl").write_text(jsonl([claude_user(0, "Go on"), claude_user(9, text, **fields)]))
     assert len(analyze(path).of(UserTurn)) == 1
+
+
+def test_what_costs_extra_is_told_once_for_a_reply(read):
+    lines = [claude_reply(1, "m1", TEXT), claude_reply(2, "m1", tool_use("t1", "Read"), output=30)]
+    for line in lines:
+        line["message"]["usage"] |= {
+            "speed": "fast",
+            "inference_geo": "us",
+            "server_tool_use": {"web_search_requests": 5},
+        }
+    calls = read({"a.jsonl": lines}).of(ModelCall)
+    assert [(call.fast, call.us_only, call.web_searches) for call in calls] == [(True, True, 5), (True, True, 0)]
