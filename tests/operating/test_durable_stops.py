@@ -1,6 +1,7 @@
 """No stop, resume or pending hook is lost to a full disk, a damaged file or a kill."""
 
 import asyncio
+import shutil
 from contextlib import closing
 
 import pytest
@@ -10,7 +11,7 @@ from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from tests.operating.rig import end, limit_files, spend, stop, verdicts, webhook
-from tests.service import eventually, running
+from tests.service import ROOT, eventually, running
 
 
 def fill_up(service):
@@ -168,3 +169,24 @@ def test_a_dismissal_outlasts_the_loss_of_its_line_in_the_timeline(tmp_path):
     timeline.write_bytes(before)
     with opened() as run:
         assert (run.views.latest_incident("default").dismissed, run.views.verdict("default")) == (True, None)
+
+
+def test_every_kind_of_stop_comes_back_from_the_file_of_stops_alone(tmp_path):
+    folder = tmp_path / "agentsonar_logs" / "run-2027-01-02_12-00-00-calm-heron"
+    shutil.copytree(ROOT / "tests/data/stored-states-1", folder)
+    (folder / ".serve").touch()
+    with running("serve", log_dir=tmp_path) as service:
+        for incident in service.summary()["incidents"]:
+            service.post(f"/api/conversations/{incident['conversation']['id']}/stop")
+        before = service.get("/api/stops").body["stops"]
+    assert any(each["conversations"] for each in before)
+    for path in folder.glob("[tc]*"):
+        path.unlink()
+    with running("serve", log_dir=tmp_path) as service:
+        after = service.get("/api/stops").body["stops"]
+        keys = ("id", "service", "since", "reason")
+        assert sorted([each[key] for key in keys] for each in after) == sorted(
+            [each[key] for key in keys] for each in before
+        )
+        assert len(service.post("/api/conversations/resume", {"all": True}).body["resumed"]) == len(before)
+        assert (service.stop(), "Fault" in service.output) == (0, False)
