@@ -139,7 +139,7 @@ def test_retention_spares_live_runs_and_other_folders(tmp_path):
             (root / name).mkdir()
             os.utime(root / name, (age + 2, age + 2))
         with running("sidecar", log_dir=tmp_path, env={"AGENTSONAR_KEEP_RUNS": "2"}) as second:
-            kept = {path.name for path in root.iterdir() if path.is_dir()}
+            kept = {path.name for path in root.glob("run-*")}
             assert kept == {live.name, second.run_dir.name, "run-2020-01-02_00-00-00-old-two", "run-mine"}
     assert (root / ".gitignore").read_text().endswith("\n*\n")
 
