@@ -13,8 +13,5 @@ class Backend(Protocol):
 
     def consume(self, steps: Sequence[Step]) -> None: ...
 
-    def set_stopped(self, id: str | None, stopped: bool) -> None:
-        """Without an id, for everything."""
-
     def change_rules(self, values: Mapping[str, Any]) -> None:
         """Raises msgspec.ValidationError, and then changes nothing."""

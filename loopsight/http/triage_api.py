@@ -14,6 +14,7 @@ from engine.views import IncidentHead
 from exporters.incident_ids import lasting_id
 from loopsight.history.database import Unavailable
 from loopsight.history.triage_rows import Mark, Note, mark_incident
+from loopsight.http.durable import durable_reply
 from loopsight.http.requests import database_of, read_body
 from loopsight.runtime.run import Run
 
@@ -50,15 +51,13 @@ def triage_routes(run: Run) -> list[web.RouteDef]:
 
         id, note, head = await mark(request, "dismissed")
         if head:
-            run.pipeline.dismiss(head.key, head.number)
-            if run.recorder:
-                run.recorder.note(head.key)
+            run.dismiss(head)
         suggestion = None
         # The dismissal stands whether or not the history can be read just now.
         with database_of(run) as database, suppress(Unavailable):
             suggestion = await asyncio.to_thread(suggest, database, id, run.pipeline.configuration)
         lifted = bool(head and head.trip)
-        return reply({"ok": True, "id": id, "dismissed": note, "stop_lifted": lifted, "suggestion": suggestion})
+        return await durable_reply(run, {"id": id, "dismissed": note, "stop_lifted": lifted, "suggestion": suggestion})
 
     return [
         web.post(r"/api/incidents/{id:[\s\S]+}/acknowledge", acknowledge),

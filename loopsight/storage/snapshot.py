@@ -49,7 +49,7 @@ class Snapshot:
 
     def _save(self, subject: Subject) -> None:
         if self._unsaved.pop(subject.key, None):
-            self._saved[subject.key] = _encode(_record_of(subject))
+            self._saved[subject.key] = _encode(record_of(subject))
 
 
 def decode(frames: Iterator[bytes]) -> tuple[records.Overview, Iterable[SubjectRecord]]:
@@ -70,7 +70,7 @@ def restore(engine: Engine, overview: records.Overview, subjects: Iterable[Subje
     engine.groups.state = _copy(overview.fleet, Fleet)
     engine.storms.state = _copy(overview.runs, Runs)
     for record in subjects:
-        store.add(subject := _subject_of(record))
+        store.add(subject := subject_of(record))
         if sheet := format_1_budgets.sheet_of(record):
             overview.budgets.held.append(sheet)
             overview.budgets.unwritten.append(sheet)
@@ -115,7 +115,7 @@ def _overview_of(engine: Engine) -> records.Overview:
     )
 
 
-def _record_of(subject: Subject) -> SubjectRecord:
+def record_of(subject: Subject) -> SubjectRecord:
     record = _copy(subject, records.Group) if isinstance(subject, Group) else _copy(subject, records.Conversation)
     for scope, stored in _scopes(subject, record):
         for kind, state in scope.states.items():
@@ -128,7 +128,7 @@ def _record_of(subject: Subject) -> SubjectRecord:
     return record
 
 
-def _subject_of(record: SubjectRecord) -> Subject:
+def subject_of(record: SubjectRecord) -> Subject:
     subject: Subject = _copy(record, Group if isinstance(record, records.Group) else Conversation)
     for scope, stored in _scopes(subject, record):
         for name, fields in stored.detectors.items():

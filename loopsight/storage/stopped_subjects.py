@@ -9,7 +9,7 @@ from engine.alerting.changes import Trip
 from engine.core import Engine
 from engine.state.conversation import Conversation, Group, Subject, Work
 from loopsight.storage import records
-from loopsight.storage.snapshot import SubjectRecord, _record_of, _subject_of
+from loopsight.storage.snapshot import SubjectRecord, record_of, subject_of
 
 _decode = msgpack.Decoder(tuple[records.Trip, SubjectRecord]).decode
 
@@ -23,13 +23,13 @@ def pack(engine: Engine, key: str) -> bytes:
         subject.work = Work()  # Forgetting would change the one that the engine has.
     subject.forget()
     trip = convert(engine.breaker.trips[key], records.Trip, from_attributes=True)
-    return zlib.compress(msgpack.encode((trip, _record_of(subject))), 1)
+    return zlib.compress(msgpack.encode((trip, record_of(subject))), 1)
 
 
 def reinstate(engine: Engine, packed: bytes, now: float) -> bool:
     """False if the engine has had this stop, and so knows best whether it holds."""
     trip, record = _decode(zlib.decompress(packed))
-    store, breaker, stored = engine.store, engine.breaker, _subject_of(record)
+    store, breaker, stored = engine.store, engine.breaker, subject_of(record)
     [incident] = stored.incidents
     alike = (each for each in store.find(stored.id, stored.service) if type(each) is type(stored))
     subject = next((each for each in alike if each.id == stored.id), None)

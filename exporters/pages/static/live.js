@@ -91,7 +91,8 @@ async function refresh({ afterClick = false } = {}) {
     const html = await response.text();
     if (number !== latestRequest) return;
     if (response.status === 401) return askForToken();
-    if (!response.ok) throw new Error(`it answered ${response.status}`);
+    if (response.status === 507) say("refused", `“${button.textContent}” is in force, but the disk is full, so a restart would undo it.`);
+    else if (!response.ok) throw new Error(`it answered ${response.status}`);
     lastHeard = new Date();
     signIn.hidden = true;
     const aiming = !afterClick && performance.now() - aimedAt < AIM_MS;
@@ -119,7 +120,8 @@ onClick("[data-post]", async (button) => {
   say("refused", "");
   try {
     const response = await request(button.dataset.post, "POST");
-    if (!response.ok) throw new Error(`the service answered ${response.status}`);
+    if (response.status === 507) say("refused", `“${button.textContent}” is in force, but the disk is full, so a restart would undo it.`);
+    else if (!response.ok) throw new Error(`the service answered ${response.status}`);
   } catch (error) {
     say("refused", `“${button.textContent}” did not go through (${error.message}).`);
   }
