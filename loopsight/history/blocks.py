@@ -2,7 +2,7 @@
 
 An index for each filter and order would cost intake a page on disk for each conversation. A block is made of
 conversations that began one after another, so a batch of steps touches few. It has the least and the most of each
-figure, the labels that occur in it, and its conversation ids and trace ids as text to be scanned.
+figure, the labels that occur in it, and its conversation ids and trace ids joined, to be scanned.
 """
 
 import sqlite3
@@ -37,7 +37,7 @@ _REBUILD = (
     f"DELETE FROM block_labels WHERE block IN {_GIVEN}",
     f"""INSERT INTO block_ids SELECT block, 0, CAST(lower(group_concat(id, x'0a')) AS BLOB)
         FROM blocks CROSS JOIN {MEMBERS} WHERE block IN {_GIVEN} GROUP BY block""",
-    f"""INSERT INTO block_ids SELECT block, 1, CAST(group_concat(traces.trace, x'0a') AS BLOB)
+    f"""INSERT INTO block_ids SELECT block, 1, CAST(group_concat(traces.trace, '') AS BLOB)
         FROM blocks CROSS JOIN {MEMBERS} CROSS JOIN traces ON conversation = number
         WHERE block IN {_GIVEN} GROUP BY block""",
     f"INSERT OR IGNORE INTO block_labels SELECT block, '', service FROM {_GIVEN} CROSS JOIN {MEMBERS}",
@@ -51,7 +51,7 @@ def extend(
     connection: sqlite3.Connection,
     labels: Iterable[tuple[int, str, str]],
     ids: Mapping[int, list[str]],
-    traces: Mapping[int, list[str]],
+    traces: Mapping[int, list[bytes]],
 ) -> None:
     """After conversations were written. Each has a label, so the labels tell which blocks have changed."""
     labels = sorted(labels)
@@ -59,11 +59,8 @@ def extend(
     connection.execute(f"INSERT OR IGNORE INTO blocks (block) SELECT block FROM {_GIVEN}", changed)
     connection.execute(_MEASURE, changed)
     sql.insert(connection, "INSERT OR IGNORE INTO block_labels ROWS", labels)
-    pieces = [
-        (block, of_traces, "\n".join(names).encode().lower())
-        for of_traces, added in enumerate((ids, traces))
-        for block, names in added.items()
-    ]
+    pieces = [(block, False, "\n".join(added).encode().lower()) for block, added in ids.items()]
+    pieces += [(block, True, b"".join(added)) for block, added in traces.items()]
     sql.insert(connection, _ADD_IDS, pieces)
 
 

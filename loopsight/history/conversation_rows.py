@@ -1,5 +1,6 @@
 """Stores a trail: each conversation's totals and steps, and the spend by the hour."""
 
+import re
 import sqlite3
 from collections import defaultdict
 
@@ -12,6 +13,7 @@ from loopsight.history import blocks, sql
 from loopsight.history.chunks import MAX_STEPS, Packer
 from loopsight.history.spend_rows import SpendKey, as_json, book_spend, spend_key
 
+_IS_TRACE = re.compile("[0-9a-f]{32}").fullmatch
 _ADDED = ("steps", "tool_calls", "llm_calls", "input_tokens", "output_tokens", "tokens", "usd", "unpriced_tokens")
 _KNOWN = """SELECT json_group_array(json_array(column1, number, steps, trace))
     FROM (ROWS) CROSS JOIN conversations ON id = column2 AND service = column3"""
@@ -50,7 +52,7 @@ class PackedTrail:
         (last,) = connection.execute("SELECT coalesce(max(number), 0) FROM conversations").fetchone()
         rows, chunks, traces, labels = [], [], [], set()
         new_ids: defaultdict[int, list[str]] = defaultdict(list)
-        new_traces: defaultdict[int, list[str]] = defaultdict(list)
+        new_traces: defaultdict[int, list[bytes]] = defaultdict(list)
         for place, part in enumerate(self._parts):
             number, steps, latest_trace = known.get(place) or (last := last + 1, 0, "")
             block = number >> blocks.BITS
@@ -60,9 +62,9 @@ class PackedTrail:
             for at, arrived, packed in part.chunks:
                 chunks.append((number, steps + at + 1, arrived, packed))
             for trace in part.traces:
-                if trace != latest_trace:
-                    traces.append((number, trace))
-                    new_traces[block].append(trace)
+                if trace != latest_trace and _IS_TRACE(trace):
+                    traces.append((number, binary := bytes.fromhex(trace)))
+                    new_traces[block].append(binary)
             labels.add((block, "", part.service))
             for name, value in part.dimensions:
                 labels.add((block, name, value))

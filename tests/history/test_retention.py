@@ -7,6 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from loopsight.history import retention
+from loopsight.history.reading.conversations import find
+from loopsight.history.reading.query import Query
 from tests.history.stored import DAY, Past, loop, model
 
 TABLES = "conversations traces chunks blocks block_labels block_ids spenders spend spend_hours incidents waste".split()
@@ -28,13 +30,14 @@ def test_expiry_goes_by_arrival_and_leaves_nothing_behind(tmp_path):
         past.flush()
         full = past.run.database.path.stat().st_size + past.bytes()
         past.tick(20 * DAY)
-        past.take([model(past.now, "lasting"), model(past.now - 90 * DAY, "wrong-clock")])
+        past.take([model(past.now, "lasting", trace="00ff" * 8), model(past.now - 90 * DAY, "wrong-clock")])
         assert len(past.conversations()) == 2003
         past.tick(11 * DAY)
         for _ in range(3):
             past.flush()
         kept = {id: (row["step_count"], row["steps_removed"]) for id, row in past.conversations().items()}
         assert kept == {"lasting": (2, 1), "wrong-clock": (1, 0)}
+        assert [row["id"] for row in past.read(find, Query("usd", q="f00ff00f")).rows] == ["lasting"]
         assert (past.incidents(), past.spend()["shop"]["usd"]) == ([], 0.02)
         past.tick(20 * DAY)
         past.flush()

@@ -55,10 +55,10 @@ def named(connection: sqlite3.Connection, id: str, service: str | None) -> list[
     if numbers or not _TRACE_ID.fullmatch(id):
         return numbers
     query = f"""SELECT number FROM
-        (SELECT DISTINCT block FROM block_ids WHERE of_traces AND instr(ids, CAST(:id AS BLOB)))
+        (SELECT DISTINCT block FROM block_ids WHERE of_traces AND instr(ids, :id))
         CROSS JOIN {blocks.MEMBERS} CROSS JOIN traces ON conversation = number AND traces.trace = :id
         WHERE service = coalesce(:service, service) ORDER BY last_step DESC LIMIT 100"""
-    return sql.column(connection, query, {"id": id.lower(), "service": service})
+    return sql.column(connection, query, {"id": bytes.fromhex(id), "service": service})
 
 
 def rows_of(connection: sqlite3.Connection, numbers: list[int]) -> list[Row]:
@@ -82,7 +82,7 @@ def _best(connection: sqlite3.Connection, query: Query, where: Where) -> list[in
     in_range = f"""SELECT block FROM blocks WHERE most_last_step >= :since AND least_began < :until
         AND (least_{sort}, block << {blocks.BITS}) < (:rank, :tie) ORDER BY most_{sort} DESC, block DESC"""
     candidates = sql.column(connection, in_range, values)
-    in_block = _in_block(query, where)
+    in_block = _in_block(query)
     members = blocks.MEMBERS if sort in ("last_step", "began") else blocks.FIGURES_OF_MEMBERS
     among = f"""
         SELECT {sort} AS rank, number FROM conversations WHERE number IN (SELECT value FROM json_each(:best))
@@ -105,7 +105,7 @@ def _best(connection: sqlite3.Connection, query: Query, where: Where) -> list[in
     return numbers
 
 
-def _in_block(query: Query, of_rows: Where) -> Where:
+def _in_block(query: Query) -> Where:
     where = Where(query)
     service = {"": query.equal["service"]} if query.equal else {}
     for place, (name, value) in enumerate((service | query.dimensions).items()):
@@ -113,6 +113,12 @@ def _in_block(query: Query, of_rows: Where) -> Where:
         where.add(f"EXISTS (SELECT 1 FROM block_labels AS own WHERE {label})")
         where.values |= {f"name{place}": name, f"value{place}": value}
     if query.q:
-        pieces = f"own.block = blocks.block AND of_traces <= {int(of_rows.may_be_trace)}"
-        where.add(f"EXISTS (SELECT 1 FROM block_ids AS own WHERE {pieces} AND instr(ids, CAST(:q AS BLOB)))")
+        pieces = "EXISTS (SELECT 1 FROM block_ids AS own WHERE own.block = blocks.block AND of_traces"
+        found = f"{pieces} = 0 AND instr(ids, CAST(:q AS BLOB)))"
+        if where.may_be_trace:
+            # The digits begin with a byte or in its middle. Their whole bytes are quick to look for.
+            even, odd = (bytes.fromhex(digits[: len(digits) // 2 * 2]) for digits in (query.q, query.q[1:]))
+            found += f" OR {pieces} = 1 AND (instr(ids, :even) OR instr(ids, :odd)) AND instr(hex(ids), :hex))"
+            where.values |= {"even": even, "odd": odd}
+        where.add(found)
     return where

@@ -69,9 +69,11 @@ class Where:
 
     def search(self, id: str, number: str) -> None:
         """Takes the columns that have a conversation's id and its number."""
-        in_traces = f" OR EXISTS (SELECT 1 FROM traces WHERE traces.conversation = {number} AND instr(trace, :q))"
-        if self._q:
-            self.add(f"instr(lower({id}), :q){in_traces if self.may_be_trace else ''}", q=self._q.decode())
+        in_traces = (
+            f" OR EXISTS (SELECT 1 FROM traces WHERE traces.conversation = {number} AND instr(hex(trace), :hex))"
+        )
+        if q := self._q.decode():
+            self.add(f"instr(lower({id}), :q){in_traces if self.may_be_trace else ''}", q=q, hex=q.upper())
 
 
 def page_of(connection: sqlite3.Connection, columns: Sequence[str], ranked: str, where: Where, query: Query) -> Page:

@@ -25,7 +25,7 @@ CREATE TABLE conversations (
 );
 -- A narrow copy of the figures that do not follow the order of the rows. New entries go at its end, so it costs little.
 CREATE INDEX conversation_figures ON conversations (number, usd, tokens, steps, wasted_usd);
-CREATE TABLE traces (conversation INTEGER NOT NULL, trace TEXT NOT NULL, PRIMARY KEY (conversation, trace)) WITHOUT ROWID;
+CREATE TABLE traces (conversation INTEGER NOT NULL, trace BLOB NOT NULL, PRIMARY KEY (conversation, trace)) WITHOUT ROWID;
 
 -- Runs of a conversation's steps, packed as chunks.py says. Steps are numbered from 1.
 CREATE TABLE chunks (
