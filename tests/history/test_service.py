@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks import wire
 from tests.history.stored import Past, answer, ids, loop, rows
 from tests.history.test_routes import ROUTES
 from tests.service import eventually, run, running
@@ -131,3 +132,14 @@ def test_each_route_needs_the_token_and_refuses_other_sites(guarded, route):
     assert guarded.get(f"/api/{route}").status == 401
     assert guarded.get(f"/api/{route}", token | {"origin": "https://elsewhere.example"}).status == 403
     assert guarded.get(f"/api/{route}", token).status == (404 if "/" in route else 200)
+
+
+@pytest.mark.parametrize(("flags", "shown"), [([], None), (["--excerpts"], "shipped")])
+def test_a_repeating_step_has_an_excerpt_only_if_those_are_kept(flags, shown):
+    spans = b"".join(wire.span(1, n, 0, {**wire.tool("status", 7), "gen_ai.conversation.id": "c"}) for n in (1, 2, 3))
+    with running("serve", *flags) as service:
+        service.post("/v1/traces", wire.export(spans).body, {"content-type": "application/x-protobuf"})
+        service.settled_summary()
+        steps = eventually(lambda: service.get("/api/conversations/c").body.get("steps"))
+        calls = [step for step in steps if step["kind"] == "tool"]
+        assert [step["excerpt"] and step["excerpt"]["result"] for step in calls] == [None, shown, shown]

@@ -8,6 +8,7 @@ from msgspec import Struct
 from engine.steps import Delegation, ModelCall, Return, Step, ToolCall
 from engine.trail import Judged, Taken
 from loopsight.history import chunks
+from loopsight.history.reading.excerpts import excerpts_between
 from loopsight.history.sql import Row
 
 STEPS_BEFORE = 2000
@@ -37,8 +38,9 @@ class _Reply(Struct):
 def page(connection: sqlite3.Connection, conversation: int, first: int, limit: int) -> list[Row]:
     steps = dict(chunks.between(connection, conversation, first - STEPS_BEFORE, first + limit + STEPS_AFTER))
     judgements = _judgements(steps)
+    excerpts = excerpts_between(connection, conversation, first, first + limit - 1)
     return [
-        _shown(number, steps[number].step, *judgements.get(number, (None, None)))
+        _shown(number, steps[number].step, *judgements.get(number, (None, None))) | {"excerpt": excerpts.get(number)}
         for number in range(first, first + limit)
         if number in steps
     ]
