@@ -6,7 +6,7 @@ from engine.findings import NOTICE, SEVERITY_NAMES, WARNING, Finding
 from engine.steps import DEFAULT_CONVERSATION
 from engine.views import AlertState, Change
 from exporters.entries import edges_of
-from exporters.text import dollars, printable
+from exporters.text import LIFTINGS, dollars, printable
 
 Record = tuple[str, str, dict[str, Any]]
 """Level, event and data."""
@@ -28,6 +28,8 @@ def records_of(change: Change, window_size: float) -> list[Record]:
                 "cycle_path": finding.agents,
                 "reason": finding.reason_for_stop(),
             }
+        if change.lifting:
+            data["lifted_because"] = change.lifting
         return [("INFO" if change.kind == "resumed" else "CRITICAL", _BREAKER_EVENTS[change.kind], data)]
     assert change.state is not None
     alert, finding = change.state.alert, change.state.alert.finding
@@ -67,6 +69,7 @@ def line_of(change: Change) -> str | None:
     state = change.state
     if change.kind == "resumed":
         text = "▶ RESUMED" if change.conversation_id else "▶ RESUMED everything"
+        text += f": {LIFTINGS[change.lifting]}" if change.lifting else ""
     elif change.kind == "stop_ignored" and change.trip:
         text = f"🚨 CRITICAL stop ignored: {change.trip.tokens_after:,} tokens since the stop"
     elif state is None:
@@ -76,7 +79,7 @@ def line_of(change: Change) -> str | None:
     else:
         text = _alert_line(change, state)
     if change.conversation_id not in ("", DEFAULT_CONVERSATION):
-        text += f"  ({change.service} {change.conversation_id})"
+        text += f"  ({f'{change.service} {change.conversation_id}'.lstrip()})"
     return printable(text)
 
 
@@ -88,7 +91,7 @@ def _alert_line(change: Change, state: AlertState) -> str:
         return f"🛑 PREVENTED {finding.trigger.failure_class}: {what}"
     if change.kind == "resolved":
         names = ", ".join(_fingerprint(finding))
-        how = f", {state.outcome}" if state.outcome in ("recovered", "allowed") else ""
+        how = f", {state.outcome}" if state.outcome in ("recovered", "allowed", "dismissed") else ""
         return f"✓ RESOLVED {pattern}: [{names}] after {change.time - alert.fired:.1f}s{how}"
     if pattern == "cycle":
         what = f"[{path} -> {finding.agents[0]}] {count} rotations"

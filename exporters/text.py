@@ -4,6 +4,11 @@ import re
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+LIFTINGS = {
+    "": "The stop was lifted.",
+    "day_ended": "The stop was lifted, since the budget's day has ended.",
+    "pushed_out": "The stop was lifted to make room for newer ones. Raise --max-incidents.",
+}
 OUTCOMES = {
     "dismissed": "It was dismissed as a false alarm.",
     "recovered": "The run recovered: it made progress again.",

@@ -133,7 +133,7 @@ class Destination(Sender[Waiting]):
         last = waiting.situations[-1]
         if latest := self._look(last.id):
             if latest.replaces(last):
-                waiting.merge(latest)
+                waiting.merge(replace(latest, lifting=last.lifting))
             for at, each in enumerate(waiting.situations):
                 if each.incident == latest.incident and (latest.silenced or latest.acknowledged):
                     waiting.situations[at] = replace(each, silenced=latest.silenced, acknowledged=latest.acknowledged)

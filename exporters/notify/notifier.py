@@ -67,9 +67,10 @@ class Notifier(Exporter):
 
     def changed(self, changes: Sequence[Change]) -> None:
         ids = (change.key for change in changes if not change.state or change.state.alert.severity > NOTICE)
+        liftings = {change.key: change.lifting for change in changes if change.lifting}
         for situation in filter(None, map(self._look, dict.fromkeys(ids))):
             for destination in self._destinations.values():
-                destination.offer(situation)
+                destination.offer(msgspec.structs.replace(situation, lifting=liftings.get(situation.id, "")))
 
     def health(self) -> dict[str, int]:
         counts = {"notify_state_failed": self._failed_saves}

@@ -62,6 +62,8 @@ class Situation(Struct, frozen=True, gc=False):
     dimensions: Dimensions = ()
     acknowledged: bool = False
     silenced: bool = False
+    lifting: str = ""
+    """Why its stop has just been lifted, where nobody asked for that."""
 
     def replaces(self, earlier: "Situation") -> bool:
         """Whether nothing goes untold if only this one is sent."""

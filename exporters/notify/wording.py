@@ -10,7 +10,7 @@ from engine.failure_classes import FAILURE_CLASSES
 from engine.findings import CRITICAL, SEVERITY_NAMES
 from exporters.notify.history import Announcement, AnnouncementKind
 from exporters.notify.situation import EVERYTHING, Cause, Situation
-from exporters.text import OUTCOMES, dollars, printable
+from exporters.text import LIFTINGS, OUTCOMES, dollars, printable
 
 MAX_OTHER_CAUSES = 2
 MAX_EVIDENCE = 4
@@ -93,7 +93,7 @@ def _part(announcement: Announcement, trace_url: str) -> Part:
         "tripped": ("STOP REQUESTED", f"The breaker was tripped {how}. You will hear again if the spending goes on."),
         "stop_ignored": ("STOP IGNORED", "The stop has not reached the agent. End its process another way."),
         "resolved": ("RECOVERED" if situation.outcome == "recovered" else "RESOLVED", ending),
-        "resumed": ("RESUMED", "The stop was lifted."),
+        "resumed": ("RESUMED", LIFTINGS.get(situation.lifting, "")),
     }[announcement.kind]
     facts = [cause.summary for cause in causes[:1]]
     if situation.id != EVERYTHING:

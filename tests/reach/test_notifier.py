@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from engine.inputs import Configuration
+from engine.inputs import Configuration, Tick
 from engine.steps import Content, Delegation, ToolCall, UserTurn
 from exporters.notify import destination, history
 from exporters.notify.notifier import Notifier, send_test
@@ -354,3 +354,14 @@ async def test_a_second_incident_is_announced_although_the_first_was_still_open(
         ("firing", "tool_chain"),
         ("resolved", "tool_chain"),
     ]
+
+
+async def test_the_end_of_a_budgets_day_is_given_as_the_reason(inbox):
+    fleet = Fleet(service_budget_usd=1, prevent=("budget_exceeded",))
+    async with notifying(fleet, inbox):
+        fleet.spend()
+        await heard(fleet, 1)
+        fleet.engine.apply(Tick(time.time() + 86_400))
+        fleet.publish()
+    assert inbox.events == ["tripped", "resumed"]
+    assert "the budget's day has ended" in inbox.bodies[1]["message"]
