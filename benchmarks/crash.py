@@ -153,7 +153,7 @@ def _finish(service: Service, requests: list[Sent]) -> Json:
     return summary
 
 
-def crash(kills: int, folder: Path, disk_mb: int = 128) -> str:
+def crash(kills: int, folder: Path, disk_mb: int = 256) -> str:
     """Exits if a promise is broken."""
     flags, chance = [*TIMELESS, f"--max-disk-mb={disk_mb}"], random.Random(0)
     senders = [Sender("ingest"), Sender("stated"), Sender("inferred")]
