@@ -9,6 +9,7 @@ from engine.steps import Content
 END_BYTES = 400
 
 _PHRASES = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400).encode()
+_may_hold_status = re.compile(rb"[45]\d\d").search
 _status = re.compile(
     rb"(?:\bHTTP(?:/\d(?:\.\d)?| ?Error)?|\bstatus(?:[ _]?code)?|\berror code)[\\\"':= ]{1,6}([45]\d\d)\b"
     rb"|\b([45]\d\d):? (?:Client Error|Server Error|%s)\b" % _PHRASES,
@@ -47,7 +48,7 @@ def error_of(
         return kind
     whole = b"" if result is None else as_bytes(result).strip()
     text = ends(whole, END_BYTES)
-    if found := _status(text):
+    if _may_hold_status(text) and (found := _status(text)):
         return f"HTTP {(found[1] or found[2]).decode()}"
     if found := _exit_code(text):
         return f"exit code {found[1].decode()}"

@@ -15,6 +15,8 @@ class TraceDimensions(Struct, gc=False):
     _names: frozenset[str]
     """A journal may be from before the settings changed."""
     _add_step: Callable[[Step], None]
+    may_come: bool
+    """The user has named some, and no span has stated any yet."""
     stated: Dimensions = ()
     """By any of its spans. The latest value stands in where no span above a step has one."""
     _mixed: bool = False
@@ -26,6 +28,7 @@ class TraceDimensions(Struct, gc=False):
         for span in spans:
             if span.stated and span.stated != self.stated:
                 before, self.stated = self.stated, merged(self.stated, span.stated)
+                self.may_come = False
                 self._mixed |= merged(self.stated, before) != self.stated
 
     def emit(self, step: Step) -> None:

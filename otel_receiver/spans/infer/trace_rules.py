@@ -43,7 +43,8 @@ class TraceRules(Struct, frozen=True, gc=False):
     def of(cls, tree: Tree, shared: Shared) -> "TraceRules":
         run = Run(tree.outline, StatementList(), Exchange(), {})
         statements = Statements(tree, shared.counts, run.handoffs, StatementList())
-        dimensions = TraceDimensions(tree, shared.dimension_keys.names, shared.add_step)
+        keys = shared.dimension_keys
+        dimensions = TraceDimensions(tree, keys.names, shared.add_step, bool(keys.carried))
         context = Context(
             shared,
             tree,
@@ -105,7 +106,7 @@ class TraceRules(Struct, frozen=True, gc=False):
             return waits.FOR_OUTER_SPAN
         if not (context.ids.outermost or context.ids.used) and context.shared.named_scopes.has(span):
             return waits.FOR_CONVERSATION_ID
-        if context.shared.dimension_keys.carried and self._awaits_dimensions(span):
+        if context.dimensions.may_come and self._awaits_dimensions(span):
             return waits.FOR_DIMENSIONS
         if span.role == TOOL and self._user_turns.is_in_doubt():
             return waits.FOR_USER_TURN
@@ -169,7 +170,7 @@ class TraceRules(Struct, frozen=True, gc=False):
 
     def _awaits_dimensions(self, span: SpanRecord) -> bool:
         context = self._context
-        if context.dimensions.stated or context.ids.used or context.tree.finished:
+        if context.ids.used or context.tree.finished:
             return False
         return context.shared.stating_scopes.has(span)
 

@@ -96,10 +96,11 @@ def read_error(reading: Reading, plan: Plan, values: Sequence[Value]) -> str:
     span = reading.span
     status, exit_code = (None if at is None else plain(values[at]) for at in (plan.status, plan.exit_code))
     # `error.type` is often a framework's own word for any failure.
-    for stated in (reading.error, _from_events(span, "exception", "exception.type")):
-        if kind := error_of(True, None, reading.result, stated=stated, status=status, exit_code=exit_code):
-            return kind
-    return error_of(True, None, as_text(span.status.message) if span.status else None)
+    is_telling = error_of(True, None, None, stated=reading.error)
+    stated = reading.error if is_telling else _from_events(span, "exception", "exception.type")
+    kind = error_of(True, None, reading.result, stated=stated, status=status, exit_code=exit_code)
+    message = as_text(span.status.message) if span.status else ""
+    return kind or (error_of(True, None, message) if message != reading.result else "")
 
 
 def _read_answer(reading: Reading, plan: Plan, values: Sequence[Value]) -> None:
