@@ -177,6 +177,8 @@ class Dispatcher:
 
     def _run_end(self, step: RunEnd, conversation: Conversation, now: float, rules: Rules) -> None:
         tracking.run_end(conversation)
+        if step.dimensions:
+            self._groups.daily_budgets.attribute(step, conversation, rules)
         self._detect(self._on_boundary, step, conversation, now, rules)
 
     def _detect(

@@ -14,7 +14,7 @@ from engine.bounded_map import BoundedMap, make_room
 from engine.budgets.days import day_of
 from engine.budgets.sheet import CONVERSATION, SERVICE, Sheet, SheetKey
 from engine.rules import RuleBook
-from engine.steps import ModelCall, Step
+from engine.steps import ModelCall, RunEnd, Step
 
 MAX_HELD = 40_000
 """A sheet counts once, and once more for each name on it."""
@@ -36,7 +36,7 @@ class Scopes(Struct, frozen=True):
         day, scope, _ = key
         return (self.services if scope == SERVICE else scope in self.dimensions) if day else self.conversations
 
-    def daily_keys(self, call: ModelCall, day: int) -> list[SheetKey]:
+    def daily_keys(self, call: ModelCall | RunEnd, day: int) -> list[SheetKey]:
         keys = [(day, name, value) for name, value in call.dimensions if name in self.dimensions]
         return [(day, SERVICE, call.service), *keys] if self.services else keys
 
@@ -82,6 +82,8 @@ class Book:
             if scopes and type(step) is ModelCall:
                 if scopes.conversations:
                     yield 0, CONVERSATION, step.conversation
+                yield from scopes.daily_keys(step, day)
+            elif scopes and scopes.dimensions and type(step) is RunEnd:
                 yield from scopes.daily_keys(step, day)
 
     def lacking(self, keys: Iterable[SheetKey]) -> list[SheetKey]:

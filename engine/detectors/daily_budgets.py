@@ -7,12 +7,20 @@ from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
 from engine.budgets.book import Book, Scopes
 from engine.budgets.days import date_of, day_of, end_of
-from engine.budgets.sheet import SERVICE, Count, SheetKey, count_of, plus
+from engine.budgets.sheet import NOTHING, SERVICE, Count, SheetKey, count_of, plus
 from engine.detectors.budget import Triggers, excess, finding_of, triggers_for
 from engine.rules import RuleBook, Rules
 from engine.state.conversation import Conversation, Group
+from engine.state.scope import DetectorState
 from engine.state.store import Store
-from engine.steps import ModelCall, clip_id
+from engine.steps import DEFAULT_CONVERSATION, ModelCall, RunEnd, clip_id
+
+
+class Unattributed(DetectorState):
+    """What a conversation has spent on one day before it was known for whom, by the name of the dimension."""
+
+    day: int = 0
+    counts: dict[str, Count] = {}
 
 
 class DailyBudgets:
@@ -27,8 +35,31 @@ class DailyBudgets:
         self._rules = rules
 
     def on_model_call(self, step: ModelCall, conversation: Conversation, scopes: Scopes, rules: Rules) -> None:
+        day = day_of(conversation.heard)
+        self.attribute(step, conversation, rules)
+        self._charge(scopes.daily_keys(step, day), step, conversation, rules)
+        if scopes.dimensions and conversation.id != DEFAULT_CONVERSATION:
+            for name in sorted(scopes.dimensions.difference(dict(step.dimensions))):
+                state = conversation.state(Unattributed)
+                if state.day != day:
+                    state.day, state.counts = day, {}
+                state.counts[name] = plus(state.counts.get(name, NOTHING), count_of(step))
+
+    def attribute(self, step: ModelCall | RunEnd, conversation: Conversation, rules: Rules) -> None:
+        """A tenant is often stated on the root span alone, which arrives after the calls of its run."""
+        state: Unattributed | None = conversation.states.get(Unattributed)
+        if state is None or self._book.scopes is None or state.day != day_of(conversation.heard):
+            return
+        for name, value in step.dimensions:
+            if name in self._book.scopes.dimensions and name in state.counts:
+                usd, tokens = state.counts.pop(name)
+                where = step.time, step.service, step.conversation, step.agent, step.trace, step.span
+                spent = ModelCall(*where, input_tokens=tokens, usd=usd, calls=0)
+                self._charge([(state.day, name, value)], spent, conversation, rules)
+
+    def _charge(self, keys: list[SheetKey], step: ModelCall, conversation: Conversation, rules: Rules) -> None:
         now = conversation.heard
-        for key in scopes.daily_keys(step, day_of(now)):
+        for key in keys:
             sheet = self._book.sheet(key)
             before, sheet.count = sheet.count, plus(sheet.count, count_of(step))
             self._book.save(sheet, now)

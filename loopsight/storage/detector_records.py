@@ -2,9 +2,14 @@
 
 from msgspec import field
 
-from engine.detectors import cycle, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
+from engine.detectors import cycle, daily_budgets, explosion, fan_out, fresh_runs, rate, stall, storms, tool_chain
 from engine.state.scope import DetectorState
 from loopsight.storage.records import Ends, Key, Record
+
+
+class Unattributed(Record):
+    day: int = 0
+    counts: dict[str, tuple[float, int]] = {}
 
 
 class Awaited(Record):
@@ -110,5 +115,6 @@ DETECTOR_RECORDS: dict[str, tuple[type[DetectorState], type[Record]]] = {
     "fresh_run": (fresh_runs.FreshRun, FreshRun),
     "storm": (storms.Storm, Storm),
     "cycles": (cycle.Cycles, Cycles),
+    "unattributed": (daily_budgets.Unattributed, Unattributed),
 }
 """By the name under which it is stored."""

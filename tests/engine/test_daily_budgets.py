@@ -7,6 +7,7 @@ import pytest
 
 from engine.budgets.days import date_of, day_of
 from engine.inputs import Configuration, Configure, Stop
+from engine.steps import RunEnd
 from tests.story import Story
 
 DAY = 86_400
@@ -96,6 +97,17 @@ def test_each_value_has_its_own_budget_across_services():
     story.model(usd=0.01, dimensions=(("version", "2"),))
     assert story.verdict().reason.endswith("version 2 used 100 tokens (budget 5)")
     assert dimensions_of_groups(story) == [(("version", "2"),), OTHER]
+
+
+def test_a_value_that_only_the_end_of_a_run_states_is_charged_for_the_run_once():
+    story = Story(dimension_budget_usd=["tenant=50"], **STOPS)
+    for run in "abc":
+        assert not story.verdict("a")
+        story.model(usd=10, conversation=run)
+        story.model(usd=10, conversation=run)
+        story.step(RunEnd, conversation=run, dimensions=ACME)
+        story.step(RunEnd, conversation=run, dimensions=ACME)
+    assert story.verdict("c").reason.endswith("tenant acme spent $60.00 (budget $50.00)")
 
 
 def test_a_value_stays_text():
