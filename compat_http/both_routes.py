@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from engine.bounded_map import BoundedMap
+from engine.remainders import take_off
 from engine.steps import Delegation, ModelCall, Step, ToolCall
 
 MAX_REMEMBERED = 50_000
@@ -84,7 +85,4 @@ def _take_usage(run: _Run, step: ModelCall) -> bool:
     told = step.calls, step.input_tokens, step.output_tokens
     calls, given, answered = map(min, told, run.ahead)
     run.ahead = run.ahead[0] - calls, run.ahead[1] - given, run.ahead[2] - answered
-    step.calls, step.input_tokens, step.output_tokens = told[0] - calls, told[1] - given, told[2] - answered
-    step.cache_read_tokens = min(step.cache_read_tokens, step.input_tokens)
-    step.cache_write_tokens = min(step.cache_write_tokens, step.input_tokens - step.cache_read_tokens)
-    return bool(step.calls or step.input_tokens or step.output_tokens)
+    return take_off(step, calls, given, answered)

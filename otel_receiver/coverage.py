@@ -5,6 +5,7 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 
 MAX_SERVICES = 1000
+MAX_SESSIONS = 20_000
 
 ARGUMENTS = "tool arguments"
 TOKENS = "token counts"
@@ -27,6 +28,12 @@ NO_AGENT_SPANS = Gap(
 )
 
 
+READ_TWICE = Gap(
+    "exact totals",
+    "a session came both from disk and over OTLP, so its calls and tokens count twice; read it in one way only",
+)
+
+
 class _Seen(Struct):
     dialects: set[str] = set()
     present: set[str] = set()
@@ -39,6 +46,8 @@ class Coverage:
     def __init__(self) -> None:
         self._services: BoundedMap[str, _Seen] = BoundedMap(MAX_SERVICES, self._count_eviction)
         self._newest: tuple[str, _Seen] | None = None
+        self._sessions: BoundedMap[str, bool] = BoundedMap(MAX_SESSIONS, self._count_eviction)
+        """Whether each was first read from disk."""
         self.evicted = 0
 
     def saw(self, service: str, dialect: str = "") -> None:
@@ -53,6 +62,13 @@ class Coverage:
     def lacks(self, service: str, what: str, remedy: str) -> None:
         self._seen(service).lacking.setdefault(what, remedy)
 
+    def saw_session(self, service: str, session: str, *, on_disk: bool) -> None:
+        """Either way may have only a part of a session, so neither can be left out."""
+        if session not in self._sessions:
+            self._sessions.put(session, on_disk)
+        elif self._sessions[session] != on_disk:
+            self.lacks(service, READ_TWICE.what, READ_TWICE.remedy)
+
     def report(self) -> list[ServiceCoverage]:
         return [
             ServiceCoverage(service, sorted(seen.dialects), _gaps(seen))
@@ -64,7 +80,7 @@ class Coverage:
             self._newest = service, self._services.put(service, self._services.get(service) or _Seen())
         return self._newest[1]
 
-    def _count_eviction(self, _service: str, _seen: _Seen) -> None:
+    def _count_eviction(self, _key: str, _value: object) -> None:
         self.evicted += 1
 
 

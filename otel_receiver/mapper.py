@@ -4,6 +4,7 @@ Reading gives an entry that holds no text and can be stored. Adding entries is d
 same times give the same steps, which is how a restart gets its state back.
 """
 
+from collections.abc import Iterable
 from operator import attrgetter
 
 from engine.carried_dimensions import CarriedDimensions
@@ -20,6 +21,7 @@ from otel_receiver.entries import LogsRead, OtlpEntry, Restarted, SpansRead
 from otel_receiver.logs.decode import LogGroup
 from otel_receiver.logs.mapper import MAX_EVENT_IDS, LogMapper
 from otel_receiver.logs.reader import LogReader
+from otel_receiver.observations.model import AgentRecord, Observation
 from otel_receiver.observations.twins import TWIN_WAIT_SECONDS, InferenceTwins
 from otel_receiver.observations.waiting import WaitQueue
 from otel_receiver.spans import AttributeNames, SpanMapper
@@ -42,6 +44,7 @@ class OtlpMapper:
         event_ids = SeenIds(MAX_EVENT_IDS, logs.count_eviction)
         self.only_repeats = False
         """Whether all records of the latest entry had come before, so that it did no more than move the clock."""
+        self._coverage = coverage
         self._event_ids = event_ids
         self._waiting = WaitQueue(live=live)
         self._twins = InferenceTwins(logs)
@@ -57,10 +60,12 @@ class OtlpMapper:
 
     def read_spans(self, batch: Batch, now: float) -> SpansRead:
         of_coding_agents, general = self._coding_span_reader.read(batch, now)
+        self._note_sessions(of_coding_agents)
         return SpansRead(self._spans.read(general, now), of_coding_agents)
 
     def read_logs(self, groups: list[LogGroup], now: float) -> LogsRead:
-        return LogsRead(self._log_reader.read(groups, now))
+        self._note_sessions(events := self._log_reader.read(groups, now))
+        return LogsRead(events)
 
     def add(self, entry: OtlpEntry, now: float) -> list[Step]:
         self.carried.fill(steps := self._add(entry, now))
@@ -87,6 +92,11 @@ class OtlpMapper:
             health[f"spans_{field}"] = getattr(self._spans.counts, field) + getattr(self._coding_span_counts, field)
             health[f"logs_{field}"] = getattr(self._log_counts, field)
         return health
+
+    def _note_sessions(self, records: Iterable[Observation]) -> None:
+        for record in records:
+            if type(record) is AgentRecord and record.session and record.steps:
+                self._coverage.saw_session(record.steps[0].service, record.session, on_disk=False)
 
     def _add(self, entry: OtlpEntry, now: float) -> list[Step]:
         self.only_repeats = False

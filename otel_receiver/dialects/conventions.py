@@ -13,6 +13,7 @@ OPENINFERENCE = Dialect(
 
 OPERATION = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "llm.request.type")
 CREATE_AGENT = "create_agent"
+EMBEDDINGS = ("embeddings", "embedding")
 HANDOFF = "agent_handoff"
 RETURNING_MODES = ("return_to_caller", "call")
 PASS_CONTROL = "pass_control"
@@ -24,7 +25,7 @@ ROLES = {
     **dict.fromkeys(("invoke_agent", "agent"), AGENT),
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "llm"), MODEL),
     **dict.fromkeys(("execute_tool", "tool", HANDOFF), TOOL),
-    **dict.fromkeys(("invoke_workflow", "workflow", "chain", "task", "embeddings", "embedding", CREATE_AGENT), WRAPPER),
+    **dict.fromkeys(("invoke_workflow", "workflow", "chain", "task", *EMBEDDINGS, CREATE_AGENT), WRAPPER),
 }
 
 MODEL_OPERATION = re.compile("chat|complet|generat|infer|llm|model|respon")
@@ -51,7 +52,7 @@ ATTRIBUTES = {
     "prompt": ("gen_ai.input.messages", "input.value", "gen_ai.prompt", "traceloop.entity.input"),
     "answer": ("gen_ai.output.messages", "output.value", "gen_ai.completion", "traceloop.entity.output"),
     "finish": ("gen_ai.response.finish_reasons",),
-    "model": ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
+    "model": ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "embedding.model_name"),
     "provider": ("gen_ai.provider.name", "llm.provider", "ai.model.provider", "gen_ai.system", "llm.system"),
     "server": ("server.address", "gen_ai.openai.api_base"),
     "port": ("server.port",),
@@ -88,6 +89,7 @@ ATTRIBUTES = {
         "llm.usage.total_tokens",
         "ai.usage.totalTokens",
         "ag2.usage.total_tokens",
+        "gen_ai.client.token.usage",
     ),
     "thinking": (
         "gen_ai.usage.reasoning.output_tokens",
@@ -95,6 +97,7 @@ ATTRIBUTES = {
         "gen_ai.usage.output_tokens.reasoning",
         "llm.token_count.completion_details.reasoning",
         "ai.usage.reasoningTokens",
+        "gen_ai.usage.details.thoughts_tokens",
     ),
     "usd": ("gen_ai.usage.cost", "llm.cost.total", "operation.cost"),
 }

@@ -54,7 +54,7 @@ def settled(given: int, answered: int, total: int, cached: int, reasoning: int, 
             return given, total - given
         return (total - answered, answered) if answered != UNKNOWN and total > answered else (given, answered)
     beyond = total - given - answered
-    if given < cached or (cached and beyond in (cached, cached + reasoning)):
+    if given < cached or (cached and beyond != reasoning and beyond in (cached, cached + reasoning)):
         # Then it was stated without them, as Anthropic's API does.
         given, beyond = given + cached, beyond - cached
     if beyond <= 0:

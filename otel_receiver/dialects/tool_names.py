@@ -46,6 +46,6 @@ def tool_name(tool: str) -> ToolName:
 
 @lru_cache(maxsize=1024)
 def is_same_tool(one: str, other: str) -> bool:
-    """A framework may put the server's name before an MCP tool's, and change the marks between its words."""
+    """A framework may add the server's name to an MCP tool's, and change the marks between its words."""
     short, long = sorted((_NOT_ALPHANUMERIC.sub("_", name.lower()) for name in (one, other)), key=len)
-    return bool(short) and (short == long or long.endswith(f"_{short}"))
+    return bool(short) and (short == long or long.endswith(f"_{short}") or long.startswith(f"{short}_mcp_"))

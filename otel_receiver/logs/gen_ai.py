@@ -24,6 +24,8 @@ def inference(digester: Digester, coverage: Coverage, event: RawRecord) -> Infer
     given, answered, total, read, written, thinking = (_count(event, field) for field in _COUNTS)
     if given or read or written:  # Otherwise the prompt would pass for thinking.
         given, answered = settled(given, answered, total, read + written, thinking, model)
+    else:
+        given = max(total - answered, 0)
     call = ModelCall(
         *event.place(event.conversation("gen_ai.conversation.id"), event.name("gen_ai.agent.name")),
         model=model,

@@ -5,6 +5,7 @@ from collections import deque
 from msgspec.structs import replace
 
 from engine.bounded_map import BoundedMap
+from engine.remainders import take_off
 from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step
 from otel_receiver.counts import Counts
@@ -79,10 +80,8 @@ class AgentTwins:
 
 
 def _beyond(call: ModelCall, input_tokens: int, output_tokens: int) -> list[Step]:
-    rest = replace(call, calls=0, said=None, duration=0.0, output_tokens=max(call.output_tokens - output_tokens, 0))
-    if input_tokens:
-        rest.input_tokens = rest.cache_read_tokens = rest.cache_write_tokens = 0
-    return [rest] if rest.input_tokens or rest.output_tokens else []
+    rest = replace(call, said=None, duration=0.0)
+    return [rest] if take_off(rest, call.calls, call.input_tokens if input_tokens else 0, output_tokens) else []
 
 
 class InferenceTwins:

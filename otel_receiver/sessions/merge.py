@@ -77,7 +77,7 @@ class Merge:
             else:
                 heappop(heads)
             if len(steps) >= STEPS_PER_BATCH:
-                self._receiver.add_steps(steps)
+                self._pass_on(steps)
                 steps = []
         if late:
             self._on_skip(
@@ -86,9 +86,14 @@ class Merge:
             )
         for reader in self.readers.values():
             steps += reader.threads.settle()
-        self._receiver.add_steps(steps)
+        self._pass_on(steps)
         for database in self._databases:
             database.close()
+
+    def _pass_on(self, steps: list[Step]) -> None:
+        for service, session in dict.fromkeys([(step.service, step.conversation) for step in steps]):
+            self._receiver.coverage.saw_session(service, session, on_disk=True)
+        self._receiver.add_steps(steps)
 
 
 def _in_parts(entries: Iterator[Entry]) -> Iterator[Entry]:

@@ -26,7 +26,7 @@ class Remains(Record, frozen=True):
     """The usual size of one."""
     answer: int
     attributes: int
-    """How many the span was given."""
+    """How many the span was given. Zero if it lost none, and states only a total."""
     total_tokens: int
 
 
@@ -43,6 +43,7 @@ class Usage(Record, frozen=True):
     server: str = ""
     cache_write_1h_tokens: int = 0
     remains: Remains | None = None
+    embeds: bool = False
 
 
 class Target(Record, frozen=True):

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from compat_http.both_routes import BothRoutes
+from engine.steps import ModelCall
 from tests.inputs.restarts import DATA, Cut, Request, lines_of, play
 
 KEYS = ("llm_calls", "input_tokens", "output_tokens", "tool_calls", "edges")
@@ -38,3 +40,11 @@ def test_another_run_on_the_other_route_counts_too(tmp_path):
     trace, spans = requests_of("delegate-nested")[0], requests_of("healthy-dag")[1]
     apart = [play(part, {}, tmp_path / str(n))["input_tokens"] for n, part in enumerate((trace, spans))]
     assert play(spans + trace, {}, tmp_path / "together")["input_tokens"] == sum(apart)
+
+
+def test_a_stated_cost_is_cut_down_with_its_call():
+    routes = BothRoutes()
+    routes.of_trace_event([ModelCall(1, "s", "run", "a", input_tokens=700, output_tokens=50)])
+    routes.note_spans([("ab", "run")])
+    (rest,) = routes.of_spans([ModelCall(1, "s", "run", "a", "ab", input_tokens=900, output_tokens=100, usd=2.0)])
+    assert (rest.calls, rest.input_tokens, rest.output_tokens, rest.usd) == (0, 200, 50, 0.5)

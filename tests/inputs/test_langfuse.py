@@ -74,7 +74,7 @@ def test_every_export_of_one_trace_reads_alike(tmp_path, form):
     ],
 )
 def test_usage_details(details, expected):
-    assert tuple(token_attributes(details).values()) == expected
+    assert tuple(token_attributes(details).values())[:4] == expected
 
 
 def test_the_callback_handlers_metadata_tells_langgraphs_agents_apart(tmp_path):
@@ -86,3 +86,21 @@ def test_the_callback_handlers_metadata_tells_langgraphs_agents_apart(tmp_path):
     (tmp_path / "rows.jsonl").write_text(jsonl(rows))
     handoffs = [(step.agent, step.target) for step in analyze(tmp_path).of(Delegation)]
     assert handoffs == [("writer", "critic"), ("critic", "writer")]
+
+
+@pytest.mark.parametrize(
+    ("details", "expected"),
+    [
+        ({"promptTokenCount": 100, "candidatesTokenCount": 40, "thoughtsTokenCount": 5, "total": 145}, (100, 45, 0, 0)),
+        ({"promptTokenCount": 100, "candidatesTokenCount": 40, "cachedContentTokenCount": 60}, (100, 40, 60, 0)),
+        ({"input": 100, "output": 40, "total": 190}, (100, 90, 0, 0)),
+        ({"total": 190}, (190, 0, 0, 0)),
+        ({"input": 1, "input_cache_creation_1h": 70, "input_cache_creation_5m": 9}, (80, 0, 0, 70)),
+        ({"input": 1, "input_cache_creation_1h": 70, "cache_creation_input_tokens": 70}, (71, 0, 0, 70)),
+    ],
+)
+def test_no_stated_token_is_lost(tmp_path, details, expected):
+    (tmp_path / "a.json").write_text(json.dumps(observation("o", "GENERATION", "llm", 0, 1, usageDetails=details)))
+    calls = analyze(tmp_path).of(ModelCall)
+    fields = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_1h_tokens")
+    assert tuple(sum(getattr(call, field) for call in calls) for field in fields) == expected

@@ -48,7 +48,7 @@ def mcp_spans(at, parent, values=None, name="lookup", skew=0):
     return client, server
 
 
-@pytest.mark.parametrize("name", ["lookup", "mcp__depot__lookup"])
+@pytest.mark.parametrize("name", ["lookup", "mcp__depot__lookup", "lookup_mcp_depot"])
 @pytest.mark.parametrize(("outside", "inside"), [(CONTENT, {}), ({}, CONTENT)])
 def test_a_tool_and_its_mcp_spans_are_one_call_with_the_best_content(name, outside, inside):
     outer = tool(name, 0, 0.5, outside, parent=span("job", 0, 9))
@@ -200,7 +200,7 @@ def test_parallel_calls_that_are_each_nested_count_once_each(in_one_trace):
     [
         ((0, 1), {}, {}),
         ((1, 2), {}, {"scope": "other"}),
-        ((0, 1), {"gen_ai.request.model": "m-mini"}, {"scope": "other"}),
+        ((0, 1), {"gen_ai.request.model": "m-mini", "gen_ai.usage.output_tokens": 11}, {"scope": "other"}),
         ((0, 1), {"gen_ai.usage.input_tokens": 101, "gen_ai.usage.output_tokens": 11}, {"scope": "other"}),
         ((0, 1), {"gen_ai.agent.name": "b"}, {"scope": "other"}),
         ((0, 1), {}, {"scope": "other", "service": "other"}),
@@ -246,3 +246,17 @@ def test_a_busy_service_does_not_push_out_a_quiet_ones_calls(monkeypatch):
     outer, inner = side_by_side(0, span("job", 0, 9))
     driver = Driver().post(inner).send(*(chat(at, at + 1) for at in range(200)), service="busy").post(outer)
     assert driver.flush().totals["llm_calls"] == 201
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "in_one_trace"),
+    [("prod-chat", "gpt-4o", True), ("claude-sonnet-4", "us.anthropic.claude-sonnet-4-20250514-v1:0", False)],
+)
+def test_a_model_that_is_spelled_in_two_ways_makes_one_call(one, other, in_one_trace):
+    parent = span("job", 0, 9) if in_one_trace else None
+    first, second = (chat(0, 1, {"gen_ai.request.model": model}, parent=parent) for model in (one, other))
+    for driver in in_every_order(sent(first), sent(second, "client")):
+        assert [step.input_tokens for step in driver.of(ModelCall)] == [100]
+    for requests in itertools.permutations((sent(first), sent(second, "client"))):
+        (step,) = Driver(live=False).post(*requests).flush().of(ModelCall)
+        assert step.model != "prod-chat"

@@ -39,6 +39,7 @@ def only_call(values, **where):
         ({TOTAL: 110, READ: 900}, (1000, 10)),
         ({TOTAL: 640, REASONING: 500}, (130, 510)),
         ({TOTAL: 610, "gen_ai.request.model": "claude-sonnet-4-5"}, (600, 10)),
+        ({TOTAL: 160, READ: 50, REASONING: 50}, (100, 60)),
         ({TOTAL: 50}, (100, 10)),
         ({TOTAL: 150, "gen_ai.usage.output_tokens": ""}, (100, 50)),
         ({TOTAL: 150, "gen_ai.usage.input_tokens": ""}, (140, 10)),
@@ -172,3 +173,46 @@ def test_nothing_is_estimated_where_another_span_has_the_counts(other):
 @pytest.mark.parametrize("call", [span("llm", 0, 1, FLOOD, status={"code": 2}), span("llm", 0, 1, LLM)])
 def test_a_call_that_failed_or_never_had_counts_gets_no_estimate(call):
     assert Driver().send(call).flush().totals == {"llm_calls": 1, "input_tokens": 0, "output_tokens": 0}
+
+
+ONLY_TOTAL = {TOTAL: 110, "gen_ai.usage.input_tokens": "", "gen_ai.usage.output_tokens": ""}
+EMBEDDING = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": "e", "gen_ai.usage.input_tokens": 900}
+
+
+def test_a_total_alone_counts_in_full_and_blames_no_limit():
+    driver = Driver().send(chat(0, 1, ONLY_TOTAL)).flush()
+    assert sum(step.input_tokens + step.output_tokens for step in driver.of(ModelCall)) == 110
+    assert not any("estimated" in gap.what for gap in driver.coverage.report()[0].missing)
+
+
+def test_a_total_alone_gives_way_to_the_counts_of_a_span_inside():
+    outer = chat(0, 1, ONLY_TOTAL)
+    steps = Driver().send(outer).send(chat(0.1, 0.9, parent=outer), scope="client").flush().of(ModelCall)
+    assert (sum(step.input_tokens for step in steps), sum(step.output_tokens for step in steps)) == (100, 10)
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_an_embedding_is_spent_once_and_is_no_model_call(live):
+    root = span("job", 0, 9)
+    first, second = (span("embed", 1, 2, EMBEDDING | {"gen_ai.usage.cost": 0.5}, parent=root) for _ in range(2))
+    driver = (
+        Driver(live=live).send(first, second).send(span("embed", 1.1, 1.9, EMBEDDING, parent=first), scope="client")
+    )
+    steps = driver.flush().of(ModelCall)
+    assert [(step.model, step.calls, step.input_tokens, step.usd) for step in steps] == [("e", 0, 900, 0.5)] * 2
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [("llm.input_messages.{}.message.", "tool_calls.0.tool_call."), ("gen_ai.prompt.{}.", "tool_calls.0.")],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_flattened_prompt_tells_of_tool_calls(message, call, order):
+    root, driver, prompt = span("job", 0, 99), Driver(), {}
+    function = call + "function." * message.startswith("llm")
+    for at in range(12):
+        driver.send(chat(at, at + 0.5, dict(list(prompt.items())[::order]), parent=root))
+        asked, told = message.format(2 * at), message.format(2 * at + 1)
+        prompt |= {f"{asked}{call}id": f"c{at}", f"{asked}{function}name": "read", f"{asked}{function}arguments": "{}"}
+        prompt |= {f"{told}tool_call_id": f"c{at}", f"{told}content": "nothing new"}
+    assert driver.flush().tools == {"read": 11}

@@ -16,7 +16,7 @@ from otel_receiver.decode.model import Span
 from otel_receiver.decode.otlp_json import AnyValue
 from otel_receiver.dialects import conventions, dialect_of, langgraph
 from otel_receiver.files.exports.langfuse_pages import Pages
-from otel_receiver.files.exports.langfuse_usage import token_attributes
+from otel_receiver.files.exports.langfuse_usage import spelling, token_attributes
 from otel_receiver.files.exports.model import Export, Telemetry, first_item, from_python
 from otel_receiver.files.exports.spans import Placed, Resource, failure, grouped, id_of, nanoseconds_of, resource_of
 from otel_receiver.files.records import Record, leading_fields
@@ -36,12 +36,7 @@ _LANGGRAPH_KEYS = ("lc_agent_name", "langgraph_node", "langgraph_checkpoint_ns")
 _NAME_KEYS = {"TOOL": "gen_ai.tool.name", "AGENT": "gen_ai.agent.name"}
 
 
-def _spelling(key: str) -> str:
-    """The API writes keys in camelCase, and blob storage and the Python client in snake_case."""
-    return key.replace("_", "").lower()
-
-
-class _Row(Struct, rename=_spelling, kw_only=True):
+class _Row(Struct, rename=spelling, kw_only=True):
     id: str
     name: str | None = None
     session_id: str | None = None
@@ -92,12 +87,12 @@ class Langfuse(Export):
 
     @staticmethod
     def recognises(fields: Fields) -> bool:
-        keys = set(map(_spelling, fields))
+        keys = set(map(spelling, fields))
         if _is_observation(keys) or _is_trace(keys):
             return True
         inner = [first_item(fields[key]) for key in ("data", "observations") if key in fields]
         inner += [leading_fields(bytes(fields["trace"]))] if "trace" in fields else []
-        return any(_is_observation(keys) or _is_trace(keys) for keys in (set(map(_spelling, each)) for each in inner))
+        return any(_is_observation(keys) or _is_trace(keys) for keys in (set(map(spelling, each)) for each in inner))
 
     def read(self, record: Record) -> Telemetry:
         return Telemetry(grouped(self._spans(parse(from_python(record), dict[str, Any]))))
@@ -279,7 +274,7 @@ def _section(metadata: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _respelt(value: dict[str, Any]) -> dict[str, Any]:
-    return {_spelling(key): each for key, each in value.items()}
+    return {spelling(key): each for key, each in value.items()}
 
 
 def _converted(value: object, shape: type[T]) -> T:

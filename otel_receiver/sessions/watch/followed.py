@@ -83,6 +83,8 @@ class Reading:
                 self.counts.received += 1
                 self.counts.mapped += 1
                 poll.read.steps += steps
+                if steps:
+                    self._coverage.saw_session(reader.service, steps[0].conversation, on_disk=True)
 
     def skip(self, what: str, path: str, cause: Exception) -> None:
         self.counts.received += 1

@@ -39,7 +39,8 @@ _MAX_UNPLACED = 8
 _CALLS = frozenset({MODEL, TOOL})
 _MCP_SERVERS = ("", MCP.name)
 """Stands for the service of MCP's spans that begin a trace, since any other service may have made those calls."""
-_MODEL_VERSION = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{3,8}|latest)$")
+_AROUND_MODEL = re.compile(r"^(?:[a-z-]+\.)+|(?:[-@](?:\d{4}-\d\d-\d\d|\d{3,8}|latest))?(?:-v\d+:\d+)?$")
+"""Bedrock's region and maker, and a version."""
 
 Tally = tuple[int, ...]
 """Calls, and then input, output, cache read, cache write and one-hour cache write tokens."""
@@ -285,10 +286,16 @@ def _is_partner(call: Call, other: Call) -> bool:
     if one.trace != two.trace and one.parent and two.parent and not is_close:
         return False
     if one.usage and two.usage:
-        return _is_same_usage(one.usage, two.usage, is_close) and not other.is_nested
+        return _is_same_usage(one.usage, two.usage, is_close, one.trace == two.trace) and not other.is_nested
     if _differ(_arguments(one), _arguments(two)) and not (is_close and one.trace == two.trace):
         return False  # Two instrumentations may spell the same arguments differently.
     return is_same_tool(one.tool, two.tool)
+
+
+def is_same_embedding(one: SpanRecord, other: SpanRecord) -> bool:
+    is_another_record = one.scope != other.scope or one.parent == other.id or other.parent == one.id
+    tokens = {span.usage and span.usage.input_tokens for span in (one, other)}
+    return is_another_record and len(tokens) == 1 and one.start < other.end and other.start < one.end
 
 
 def _is_lone_server(span: SpanRecord) -> bool:
@@ -323,12 +330,12 @@ def _is_same_inside(outer: SpanRecord, inner: SpanRecord) -> bool:
     )
 
 
-def _is_same_usage(one: Usage, other: Usage, is_close: bool) -> bool:
+def _is_same_usage(one: Usage, other: Usage, is_close: bool, in_one_trace: bool) -> bool:
     """Spans that begin and end together may lack counts, or disagree on one, as when one is blind to the cache."""
-    if _differ(_family(one.model), _family(other.model)):
-        return False
     pairs = (one.input_tokens, other.input_tokens), (one.output_tokens, other.output_tokens)
     equal = [mine == theirs > 0 for mine, theirs in pairs]
+    if _differ(_family(one.model), _family(other.model)):
+        return all(equal) and is_close and in_one_trace  # One may give a gateway's alias.
     lacks_counts = any(max(usage.input_tokens, 0) + max(usage.output_tokens, 0) == 0 for usage in (one, other))
     return all(equal) or (is_close and (any(equal) or lacks_counts or all(UNKNOWN in pair for pair in pairs)))
 
@@ -336,4 +343,4 @@ def _is_same_usage(one: Usage, other: Usage, is_close: bool) -> bool:
 @lru_cache(maxsize=1024)
 def _family(model: str) -> str:
     """One instrumentation may give the model that was asked for, and another the version that answered."""
-    return _MODEL_VERSION.sub("", model.rpartition("/")[2].lower())
+    return _AROUND_MODEL.sub("", model.rpartition("/")[2].lower())

@@ -17,7 +17,7 @@ from engine.steps import ModelCall
 from otel_receiver.dialects import dialect_named
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER
 from otel_receiver.spans.infer import waits
-from otel_receiver.spans.infer.calls import Call, Tally
+from otel_receiver.spans.infer.calls import COMPARED_CALLS, Call, Tally, is_same_embedding
 from otel_receiver.spans.infer.context import Context
 from otel_receiver.spans.infer.estimates import Estimates
 from otel_receiver.spans.infer.words import Words
@@ -56,6 +56,8 @@ class ModelCalls(Struct, gc=False):
     """By span, such a call directly beneath it."""
     _unused_replies: dict[str, Usage] = {}
     """By span, usage that only repeats a reply. It fills in for a call beneath that comes without counts."""
+    _embeddings: list[SpanRecord] = []
+    """The last few that no second span has told of."""
 
     def add(self, spans: Sequence[SpanRecord], model_calls: Sequence[SpanRecord]) -> None:
         for call in model_calls:
@@ -71,6 +73,8 @@ class ModelCalls(Struct, gc=False):
     def emit(self, span: SpanRecord, usage: Usage) -> None:
         if span.role == MODEL:
             self._take_up(span, usage)
+        elif usage.embeds:
+            self._count_embedding(span, usage)
         elif span.role == WRAPPER:
             call = self._uncounted_in.get(span.id)
             if call is None or call.usage is None or not self._is_last_in_parent(call):
@@ -97,6 +101,14 @@ class ModelCalls(Struct, gc=False):
         del self._starts[:-KEPT_SPANS], self._agent_totals[:-KEPT_SPANS]
         self._own, self._below = kept(self._own), kept(self._below)
         self._uncounted_in, self._unused_replies = kept(self._uncounted_in), kept(self._unused_replies)
+
+    def _count_embedding(self, span: SpanRecord, usage: Usage) -> None:
+        """It is spent, but is no call of the agent's model, so it is never a lap of a loop."""
+        if twin := next((other for other in self._embeddings if is_same_embedding(span, other)), None):
+            self._embeddings.remove(twin)
+        elif usage.input_tokens or usage.usd:
+            self._embeddings = [*self._embeddings[-COMPARED_CALLS:], span]
+            self._emit(span, usage, (0, usage.input_tokens, 0, 0, 0, 0), usage.usd, None, summed=True)
 
     def _repeats_other_spans(self, agent: SpanRecord, usage: Usage) -> bool:
         """An agent's usage is its own only if no agent ran inside it, and no model span for it meanwhile."""
@@ -187,8 +199,10 @@ class ModelCalls(Struct, gc=False):
             if above.role in (AGENT, TOOL):
                 totals_follow = False
                 break
+        was_cut = usage.remains.attributes
         usage = self._estimator().of(span, usage, usage.remains, self._own, totals_follow)
-        context.shared.on_estimate(span)
+        if was_cut:
+            context.shared.on_estimate(span)
         self._count(span, usage, call, estimated=True)
 
     def _estimator(self) -> Estimates:
@@ -276,7 +290,7 @@ def _tally_of(usage: Usage) -> Tally:
 def _filled_in(usage: Usage, other: Usage) -> Usage:
     """The most that either of two records of a call knows. The other is the nearer to the model."""
     return Usage(
-        other.model or usage.model,
+        max(other.model, usage.model, key=_exactness),
         max(usage.input_tokens, other.input_tokens),
         max(usage.output_tokens, other.output_tokens),
         max(usage.cache_read_tokens, other.cache_read_tokens),
@@ -288,6 +302,11 @@ def _filled_in(usage: Usage, other: Usage) -> Usage:
         max(usage.cache_write_1h_tokens, other.cache_write_1h_tokens),
         usage.remains or other.remains,
     )
+
+
+def _exactness(model: str) -> tuple[bool, bool]:
+    """A gateway's alias for a model, which has no price, seldom has a version in it."""
+    return bool(model), any(map(str.isdigit, model))
 
 
 def _with_details(usage: Usage, inner: Usage) -> Usage:

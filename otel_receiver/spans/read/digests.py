@@ -13,6 +13,7 @@ from otel_receiver.decode.model import Plain, Value
 from otel_receiver.dialects.answered_calls import answered_calls
 from otel_receiver.dialects.arguments import without_call_id
 from otel_receiver.dialects.conventions import HANDOFF, PASS_CONTROL, RUNS
+from otel_receiver.dialects.flat_prompts import messages_in
 from otel_receiver.dialects.messages import parsed, text_of, user_text
 from otel_receiver.dialects.model import AGENT, MODEL, WRAPPER, Reading
 from otel_receiver.dialects.own_words import last_words
@@ -56,7 +57,9 @@ class Digests:
         """Adds what the prompt of a model call, an agent or a whole run tells."""
         from_model = span.role == MODEL
         may_be_first = span.start <= notes.first_prompt_start
-        may_imply = from_model and plan.prompt is not None and not notes.tools.has_tool_spans(span)
+        may_imply = (
+            from_model and (plan.prompt is not None or plan.flat_prompt) and not notes.tools.has_tool_spans(span)
+        )
         # Such an agent may have been called with no tool span around it.
         may_be_called = (
             span.role == AGENT
@@ -69,7 +72,7 @@ class Digests:
         if prompt and (may_be_first or may_be_called):
             prompt = parsed(prompt)
             text = user_text(prompt)
-        if may_imply and (implied := self._implied_calls(prompt, span)):
+        if may_imply and (implied := self._implied_calls(prompt or messages_in(plan.flat_prompt, values), span)):
             span = replace(span, implied=implied)
         if may_be_first and prompt and (text or from_model):
             span = replace(span, prompt=self._prompt_of(text))

@@ -10,7 +10,7 @@ from otel_receiver.counts import Counts
 from otel_receiver.decode import Batch, Group
 from otel_receiver.decode.keys import positions_of
 from otel_receiver.decode.model import MAX_ID_LENGTH, Span, Value
-from otel_receiver.dialects.conventions import CREATE_AGENT
+from otel_receiver.dialects.conventions import CREATE_AGENT, EMBEDDINGS
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, UNKNOWN, WRAPPER, Reading
 from otel_receiver.dimensions import of_record, of_resource
 from otel_receiver.scalars import name_of
@@ -149,7 +149,7 @@ class SpanReader:
             complete = reading.input_tokens != UNKNOWN
             if role == MODEL:
                 tool = SOME_TOOL if reading.wants_tool else reading.announced[0] if reading.announced else ""
-            if complete or role == MODEL:
+            if complete or role == MODEL or ((reading.total_tokens or reading.usd) and plan.operation in EMBEDDINGS):
                 usage = usage_of(reading, plan, keys, values)
             if reading.words is not None or (reading.answer and (complete or role == AGENT)):
                 said = self._digests.said(reading, notes)
@@ -190,7 +190,7 @@ class SpanReader:
         if role != WRAPPER:
             self._coverage[service, dialect.name, role, reading.agent != "", complete, reading.undercounts] = None
         if (
-            (plan.prompt is not None or reading.answer or reading.words)
+            (plan.prompt is not None or reading.answer or reading.words or plan.flat_prompt)
             if role == MODEL
             else role != TOOL and may_open_run(record, reading)
         ):

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from engine.bounded_map import BoundedMap
 from engine.dimension_keys import DimensionKeys
 from otel_receiver.dialects import DIALECTS, conventions, dialect_of
+from otel_receiver.dialects.flat_prompts import has_flat_results
 from otel_receiver.dialects.model import AGENT, MODEL, TOOL, WRAPPER, Dialect
 from otel_receiver.spans.names import AttributeNames
 
@@ -64,6 +65,8 @@ class Plan(Struct, frozen=True, gc=False):
     status: int | None
     exit_code: int | None
     states_dimensions: bool
+    flat_prompt: tuple[str, ...]
+    """The span's keys, if only a prompt that is spread over them tells of the results of tools."""
 
 
 class Shape(Struct, gc=False):
@@ -121,7 +124,7 @@ class Shapes:
         def slots(fields: tuple[str, ...]) -> Slots:
             return tuple((field, positions[field]) for field in fields if field in positions)
 
-        spends = role in (MODEL, AGENT)
+        spends, embeds = role in (MODEL, AGENT), operation in conventions.EMBEDDINGS
         # Only a dialect's own corrections look at a wrapper's content, which may be a whole history.
         content = _TOOL_CONTENT if role == TOOL else _OTHER_CONTENT if spends or shape.dialect.refine else ()
         keys = map(str, shape.keys if role == MODEL else ())
@@ -130,21 +133,22 @@ class Shapes:
             role,
             operation,
             shape.dialect,
-            slots(_NAMES[role]),
+            slots(_SPENDER if embeds else _NAMES[role]),
             slots(content),
-            slots(_COUNTS) if spends else (),
-            positions.get("usd") if spends else None,
+            slots(_COUNTS) if spends or embeds else (),
+            positions.get("usd") if spends or embeds else None,
             None if role == TOOL else positions.get("prompt"),
             positions.get("finish"),
             tuple([at for key, at in flat.items() if conventions.ANNOUNCED_TOOL.fullmatch(key)]),
             _texts(positions, flat),
             positions.get("reasoning"),
             positions.get("thinking") if spends else None,
-            positions.get("server") if spends else None,
+            positions.get("server") if spends or embeds else None,
             positions.get("port"),
             positions.get("status"),
             positions.get("exit_code"),
             not self._dimension_keys.isdisjoint(shape.keys),
+            shape.keys if role == MODEL and "prompt" not in positions and has_flat_results(shape.keys) else (),
         )
         return plan
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from engine.steps import clip
 from otel_receiver.decode import plain
 from otel_receiver.decode.model import Value
-from otel_receiver.dialects.conventions import FLAT_ANSWER, FLAT_MESSAGE, FLAT_TOOLS
+from otel_receiver.dialects.conventions import EMBEDDINGS, FLAT_ANSWER, FLAT_MESSAGE, FLAT_TOOLS
 from otel_receiver.dialects.model import MODEL, UNKNOWN, Reading
 from otel_receiver.dialects.token_counts import recover_cache_lifetime, settled
 from otel_receiver.scalars import count_of
@@ -32,11 +32,17 @@ def usage_of(reading: Reading, plan: Plan, keys: tuple[str, ...], values: Sequen
     remains = None
     if (given < 0 or answered < 0 or not reading.model) and reading.role == MODEL and _was_cut(reading, values):
         remains = _remains(reading, plan, keys, values)
+    elif total and given < 0 and answered < 0 and reading.role == MODEL:
+        remains = Remains(0, 0, 0, len(reading.words or ""), 0, total)
+    if embeds := plan.operation in EMBEDDINGS:
+        given, answered = max(given, total), 0
     server = ""
     if plan.server is not None and type(address := values[plan.server].string_value) is str:
         server = server_of(address[:_MAX_ADDRESS_LENGTH], 0 if plan.port is None else values[plan.port].int_value)
     usd = None if reading.usd is None else float(reading.usd)
-    return Usage(reading.model, given, answered, read, written, usd, reading.provider, server, kept_long, remains)
+    return Usage(
+        reading.model, given, answered, read, written, usd, reading.provider, server, kept_long, remains, embeds
+    )
 
 
 @lru_cache(maxsize=256)
