@@ -124,7 +124,7 @@ class Skipped(Struct, gc=False):
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-class Program(Struct, gc=False):
+class ProgramRead(Struct, gc=False):
     """A coding agent whose sessions were looked for on this machine."""
 
     name: str
@@ -143,7 +143,7 @@ class InputRead(Struct):
     """The first few."""
     files_passed_over: int = 0
     """Empty or unrelated files in a folder, which are no loss."""
-    programs: list[Program] = []
+    programs: list[ProgramRead] = []
     session_files: dict[str, str] = {}
     """By conversation, the transcript of each that has an incident."""
 

@@ -24,7 +24,7 @@ from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from otel_receiver.files import InputError, Outcome, Skip, read_files
 from otel_receiver.receiver import Receiver
-from otel_receiver.sessions.folders import session_folders
+from otel_receiver.sessions.programs import session_folders
 
 _UNUSABLE = {"spans_dropped": "span", "logs_dropped": "log record"}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from engine.failure_classes import FAILURE_CLASSES
 from exporters.entries import Entry
 from exporters.pages.formats import compact, counted, moment
-from exporters.summary_types import Incident, InputRead, Program, Summary
+from exporters.summary_types import Incident, InputRead, ProgramRead, Summary
 from exporters.text import dollars
 from loopsight.cli.terminal import STYLES, Line, left_out, no_incidents, print_lines, unpriced
-from otel_receiver.sessions.programs import PROGRAMS
+from otel_receiver.sessions.programs import TRANSCRIPTS
 
 MAX_INCIDENTS = 5
 MAX_SIGNS = 2
@@ -21,16 +21,18 @@ Folders = Sequence[tuple[str, Path]]
 """Each after its program's name."""
 
 
-def programs_in(folders: Folders, files_read: Mapping[Path, int], sessions: Counter[str]) -> list[Program]:
+def programs_in(folders: Folders, files_read: Mapping[Path, int], sessions: Counter[str]) -> list[ProgramRead]:
     programs = []
-    for program in PROGRAMS:
+    for program in TRANSCRIPTS:
         tried = list(dict.fromkeys(folder for title, folder in folders if title == program.title))
         held = [folder for folder in tried if files_read.get(folder)]
-        programs.append(Program(program.title, program.service, [*map(str, held or tried)], sessions[program.service]))
+        programs.append(
+            ProgramRead(program.title, program.service, [*map(str, held or tried)], sessions[program.service])
+        )
     return programs
 
 
-def nothing_found(programs: Sequence[Program]) -> list[str]:
+def nothing_found(programs: Sequence[ProgramRead]) -> list[str]:
     width = max(len(program.name) for program in programs)
     return [
         "no session of a coding agent was found. These folders were tried:",
@@ -70,7 +72,7 @@ def _lines(summary: Summary, read: InputRead) -> Iterator[Line]:
     yield [("Catch the next live:  ", "dim"), (f"loopsight serve {watch}", "cyan")]
 
 
-def _spend(summary: Summary, programs: Sequence[Program]) -> Iterator[Line]:
+def _spend(summary: Summary, programs: Sequence[ProgramRead]) -> Iterator[Line]:
     def row(name: str, sessions: int, calls: int, tokens: int, usd: float | None, wasted: float) -> tuple[str, ...]:
         waste = dollars(None if usd is None else wasted)
         return name, f"{sessions:,}", f"{calls:,}", compact(tokens), dollars(usd), waste
@@ -124,7 +126,7 @@ def _cost(incident: Incident) -> tuple[float, int]:
     return incident.wasted_usd or 0.0, incident.wasted_tokens
 
 
-def _folders(program: Program) -> str:
+def _folders(program: ProgramRead) -> str:
     return ", ".join(map(_short, program.folders))
 
 

@@ -255,6 +255,7 @@ class _Session(Struct, gc=False):
 
 class ClaudeJoiner(Joiner):
     def __init__(self, counts: Counts) -> None:
+        self._counts = counts
         self._errors: BoundedMap[str, ToolCall] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
         self._sessions: BoundedMap[str, _Session] = BoundedMap(MAX_SESSIONS, counts.count_eviction)
 
@@ -270,7 +271,7 @@ class ClaudeJoiner(Joiner):
         session = self._sessions.put(record.session, self._sessions.get(record.session) or _Session())
         step = record.steps[0] if record.steps else None
         if record.role == _IN_LOOP:
-            _infer_refusal(record, session)
+            _infer_refusal(record, session, self._counts)
         elif record.subagent:
             session.calls_alone.pop(record.subagent, None)
         else:
@@ -297,13 +298,13 @@ class ClaudeJoiner(Joiner):
             session.active_at = record.time
 
 
-def _infer_refusal(record: AgentRecord, session: _Session) -> None:
+def _infer_refusal(record: AgentRecord, session: _Session, counts: Counts) -> None:
     """An agent's loop goes on only after a tool call, so a run of model calls with none shows calls that were refused.
 
     A quick tool may be reported before its own model call, so one gap alone proves nothing.
     """
     if record.subagent not in session.calls_alone:
-        make_room(session.calls_alone, _MAX_THREADS)
+        counts.evicted += len(make_room(session.calls_alone, _MAX_THREADS))
     alone = session.calls_alone[record.subagent] = session.calls_alone.get(record.subagent, 0) + 1
     if alone > 2 and session.reports_tools and type(call := record.steps[0]) is ModelCall:
         where = call.time - call.duration, call.service, call.conversation, ""

@@ -15,6 +15,7 @@ from otel_receiver.decode.keys import Keys
 from otel_receiver.observations.model import AgentRecord, Link
 from otel_receiver.observations.raw_record import RawRecord, digest_of
 from otel_receiver.programs import codex
+from otel_receiver.programs.agents import UNNAMED_SUBAGENT
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
@@ -123,8 +124,7 @@ class CodexReader(Reader):
         if tool == codex.SCRIPT_TOOL and result.running:
             return None
         failed, is_script = event.failed or result.failed, tool == codex.SCRIPT_TOOL
-        if not is_script:
-            tool = codex.tool_of(tool, arguments)
+        tool = codex.tool_of(tool, arguments)
         content = self._digester.tool(
             codex.arguments_of(arguments), output and result.text, failed=failed, scope=thread, time=event.time
         )
@@ -132,12 +132,14 @@ class CodexReader(Reader):
             content = Content(arguments_size=event.count("arguments_length"), result_size=size)
         error = error_of(failed, content, result.text, exit_code=result.exit_code)
         record = _record(ToolCall(*event.place(thread, ""), tool, event.duration, failed, content, "", error))
+        if is_script:  # Its span does not show what it calls.
+            record.twin = _twin(ToolCall, codex.SCRIPT_TOOL)
         if event.get("agent_name") == "/root":
             record.link = Link(thread)
-        if tool == codex.WAIT_TOOL:
+        if tool == codex.WAIT_TOOL and not is_script:
             # Older versions tell only here that subagents have ended.
             record.awaits_subagents, ended = True, object_of(object_of(output).get("status"))
-            record.steps[:0] = [Return(*event.place(thread, ""), codex.UNNAMED_SUBAGENT) for _ in ended]
+            record.steps[:0] = [Return(*event.place(thread, ""), UNNAMED_SUBAGENT) for _ in ended]
         if event.id("call_id").startswith(codex.INNER_CALL):
             record.role = _INNER
         elif is_script or tool == codex.SCRIPT_WAIT_TOOL:
@@ -170,9 +172,13 @@ class CodexReader(Reader):
 
 
 def _record(step: Step, role: str = "") -> AgentRecord:
-    """An event and its span share no id that both always state."""
-    twin = digest_of(type(step).__name__, step.tool if type(step) is ToolCall else "")
+    twin = _twin(type(step), step.tool if type(step) is ToolCall else "")
     return AgentRecord(0, codex.DIALECT, step.time, step.conversation, [step], twin, role=role)
+
+
+def _twin(kind: type[Step], tool: str) -> int:
+    """An event and its span share no id that both always state."""
+    return digest_of(kind.__name__, tool)
 
 
 def _settings(event: RawRecord) -> AgentRecord:

@@ -59,14 +59,14 @@ class GeminiReader(Reader):
 
     def _model_call(self, event: RawRecord, session: str) -> ModelCall:
         self._coverage.has(event.service, TOKENS)
-        prompt = event.count("input_token_count") + event.count("tool_token_count")
-        output = event.count("output_token_count") + event.count("thoughts_token_count")
+        kinds = ("input", "tool", "output", "thoughts", "total")
+        prompt, output = gemini.tokens_of(*(event.count(f"{kind}_token_count") for kind in kinds))
         is_aside = event.name("role").startswith("utility")
         return ModelCall(
             *event.place(session, ""),
             model=event.name("model"),
             input_tokens=prompt,
-            output_tokens=max(output, event.count("total_token_count") - prompt),
+            output_tokens=output,
             cache_read_tokens=event.count("cached_content_token_count"),
             said=None if is_aside else self._said(_contents(event.parsed("response_text"))),
             duration=event.duration,

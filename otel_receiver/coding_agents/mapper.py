@@ -12,7 +12,7 @@ from engine.steps import RunEnd, Step
 from otel_receiver.coding_agents.program import MAX_SESSIONS
 from otel_receiver.coding_agents.registry import PROGRAMS
 from otel_receiver.coding_agents.subagents import Subagents
-from otel_receiver.coding_agents.threads import Threads
+from otel_receiver.coding_agents.thread_links import ThreadLinks
 from otel_receiver.counts import Counts
 from otel_receiver.observations.model import AgentRecord
 from otel_receiver.observations.twins import REORDER_SECONDS, TWIN_WAIT_SECONDS, AgentTwins
@@ -29,7 +29,7 @@ class AgentMapper:
         self._span_counts = span_counts
         self._span_ids = SeenIds(MAX_SPAN_IDS, span_counts.count_eviction)
         self._twins = AgentTwins(event_ids, log_counts)
-        self._threads = Threads(log_counts)
+        self._threads = ThreadLinks(log_counts)
         self._subagents = Subagents(log_counts)
         self._joiners = {program.name: program.joiner(log_counts) for program in PROGRAMS}
         self._first_heard: BoundedMap[str, float] = BoundedMap(MAX_SESSIONS, log_counts.count_eviction)

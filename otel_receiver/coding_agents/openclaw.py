@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,10 +17,9 @@ from otel_receiver.dialects.messages import parsed
 from otel_receiver.dialects.own_words import own_words
 from otel_receiver.observations.model import AgentRecord
 from otel_receiver.observations.raw_record import Place, RawRecord
-from otel_receiver.programs.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
-from otel_receiver.programs.shell import has_failed
+from otel_receiver.programs import openclaw
+from otel_receiver.programs.agents import MAIN_AGENT
 from otel_receiver.programs.values import object_of
-from otel_receiver.scalars import name_of
 
 DIALECT = "openclaw"
 
@@ -30,8 +28,6 @@ _EXEC, _TOOL, _CALL, _TOTAL, _RUN = _SPANS = tuple(
 )
 """Each is the role of its record too."""
 _TOKENS = tuple(f"openclaw.tokens.{kind}" for kind in ("input", "output", "cache_read", "cache_write"))
-_USUAL_PROMPT_TOKENS = 128_000
-_MAX_PARTS = 200
 _MAX_UNSIZED = 64
 _RECENT = 256
 _SAME_MOMENT_SECONDS = 0.25
@@ -57,12 +53,13 @@ class OpenClawReader(Reader):
         elif role == _CALL:
             step, size = self._model_call(span, where), span.count("openclaw.model_call.request_bytes")
         elif role == _TOTAL:
-            step, size = self._total(span, where), span.count("openclaw.tokens.total")
+            step = self._total(span, where)
         else:
             step = RunEnd(*where)
         record = AgentRecord(0, DIALECT, span.time, session, [step], never_returns=True, role=role, size=size)
+        record.resumes = type(step) is Delegation and not step.running
         if type(step) is ModelCall and span.get("openclaw.model_call.observation_unit") == "turn":
-            record.steps, record.size = _in_parts(step, ceil(step.input_tokens / _USUAL_PROMPT_TOKENS)), 0
+            step.summed, record.size = True, 0
         return record
 
     def _model_call(self, span: RawRecord, where: Place) -> ModelCall:
@@ -97,6 +94,7 @@ class OpenClawReader(Reader):
             cache_write_tokens=written,
             duration=span.length,
             provider=_provider(span),
+            summed=True,
         )
 
     def _tool_call(self, span: RawRecord, where: Place) -> Step:
@@ -111,16 +109,19 @@ class OpenClawReader(Reader):
             self._coverage.lacks(span.service, ARGUMENTS, remedy)
         else:
             self._coverage.has(span.service, ARGUMENTS)
-        if tool == "sessions_spawn":
-            fields = object_of(given)
+        if tool in openclaw.AGENT_TOOLS:
+            (target, task), receipt = openclaw.subagent_of(given), object_of(result)
+            failed |= openclaw.is_failure("", receipt.get("status"), None)
+            running = tool == openclaw.SPAWN_TOOL and not failed
             return Delegation(
                 span.time - span.length,
                 *where[1:],
-                target=name_of(fields.get("agentId")) or UNNAMED_SUBAGENT,
+                target=target,
                 call=True,
-                running=not failed,
+                running=running,
+                duration=0.0 if running else span.length,
                 failed=failed,
-                content=self._digester.call(fields.get("task"), result if failed else None, failed=failed),
+                content=self._digester.call(task, result if failed else receipt.get("reply"), failed=failed),
             )
         content = self._digester.tool(given, result, failed=failed, scope=span.trace, time=span.time)
         error = error_of(failed, content, result or span.error, stated=span.get("error.type"), exit_code=exit_code)
@@ -138,34 +139,9 @@ def _result_of(output: str | None) -> tuple[str | None, bool, object]:
         return output, False, None
     text = "\n".join(str(object_of(block).get("text", block)) for block in blocks)
     details = object_of(fields.get("details"))
-    failed = has_failed(details.get("exitCode"), str(details.get("aggregated", text)))
-    return (
-        text,
-        failed or details.get("status") in ("error", "forbidden") or fields.get("isError") is True,
-        details.get("exitCode"),
-    )
-
-
-def _in_parts(total: ModelCall, calls: int) -> list[Step]:
-    """Long prompts cost more by the token, so a total must not pass for one prompt."""
-    parts = max(min(calls, _MAX_PARTS), 1)
-
-    def share(tokens: int, part: int) -> int:
-        return tokens // parts + (part < tokens % parts)
-
-    fresh = max(total.input_tokens - total.cache_read_tokens - total.cache_write_tokens, 0)
-    steps: list[Step] = []
-    for part in range(parts):
-        read, written = share(total.cache_read_tokens, part), share(total.cache_write_tokens, part)
-        step = replace(
-            total,
-            input_tokens=share(fresh, part) + read + written,
-            output_tokens=share(total.output_tokens, part),
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-        )
-        steps.append(replace(step, calls=0, said=None, duration=0.0) if part else step)
-    return steps
+    exit_code = details.get("exitCode")
+    failed = openclaw.is_failure(str(details.get("aggregated", text)), details.get("status"), exit_code)
+    return text, failed or fields.get("isError") is True, exit_code
 
 
 class _Run(Struct, gc=False):
@@ -197,7 +173,7 @@ class OpenClawJoiner(Joiner):
     def complete(self, record: AgentRecord) -> None:
         step = record.steps[0]
         if record.role == _TOTAL and type(step) is ModelCall:
-            record.steps = self._uncounted(step, record.size)
+            record.steps = self._uncounted(step)
         elif type(step) is ToolCall:
             self._tool_call(record, step)
         elif type(step) is ModelCall:
@@ -225,7 +201,7 @@ class OpenClawJoiner(Joiner):
             run.unsized.append(call)
             record.steps = []
 
-    def _uncounted(self, total: ModelCall, last_call_tokens: int) -> list[Step]:
+    def _uncounted(self, total: ModelCall) -> list[Step]:
         """What the turn's own model calls have not told."""
         # Some versions put the total in a trace of its own, with no session id. Its run has only just ended.
         if total.conversation not in self._runs and (ended := self._claim(_RUN, total, total.duration)):
@@ -233,9 +209,8 @@ class OpenClawJoiner(Joiner):
         total.duration, run = 0.0, self._runs.get(total.conversation)
         if run and run.calls:
             total.calls = 0
-            return [] if run.has_usage else _in_parts(total, run.calls)
-        prompt = last_call_tokens if 0 < last_call_tokens < total.input_tokens else _USUAL_PROMPT_TOKENS
-        return _in_parts(total, ceil(total.input_tokens / prompt))
+            return [] if run.has_usage else [total]
+        return [total]
 
     def _remember(self, record: AgentRecord) -> None:
         key = record.steps[0].service, record.role

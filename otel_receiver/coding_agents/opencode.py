@@ -15,7 +15,7 @@ from otel_receiver.decode.keys import Keys
 from otel_receiver.dialects.messages import announced_tools, parsed
 from otel_receiver.observations.model import AgentRecord, Link
 from otel_receiver.observations.raw_record import RawRecord, digest_of
-from otel_receiver.programs.claude_code import MAIN_AGENT
+from otel_receiver.programs.agents import MAIN_AGENT
 from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import amount_of, name_of

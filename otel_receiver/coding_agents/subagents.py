@@ -12,7 +12,7 @@ from engine.bounded_map import BoundedMap
 from engine.steps import Content, Delegation, ModelCall, Return, Step, ToolCall
 from otel_receiver.counts import Counts
 from otel_receiver.observations.model import AgentRecord
-from otel_receiver.programs.claude_code import MAIN_AGENT, UNNAMED_SUBAGENT
+from otel_receiver.programs.agents import MAIN_AGENT, UNNAMED_SUBAGENT
 
 T = TypeVar("T")
 
@@ -38,6 +38,7 @@ class _Calls(Struct, gc=False):
 
 class Subagents:
     def __init__(self, counts: Counts) -> None:
+        self._counts = counts
         self._types: BoundedMap[str | tuple[str, int], str] = BoundedMap(MAX_SUBAGENTS, counts.count_eviction)
         """By a subagent's id, and by its alias in its session."""
         self._calls: BoundedMap[tuple[str, str], _Calls] = BoundedMap(MAX_SUBAGENTS, counts.count_eviction)
@@ -80,9 +81,9 @@ class Subagents:
         target = self._types.put(record.subagent, stated_type or UNNAMED_SUBAGENT)
         if calls.unnamed:
             calls.unnamed -= 1
-            _add(calls.in_background, (target, None))
+            self._add(calls.in_background, (target, None))
         else:
-            _add(calls.awaited, target)
+            self._add(calls.awaited, target)
         return [self._running(record, record.caller, record.steps[-1], target)]
 
     def _call(self, record: AgentRecord, call: Delegation) -> list[Step]:
@@ -101,11 +102,11 @@ class Subagents:
             return [Return(*where, target, call.failed, call.content, call.instance, call.error)]
         call.target = call.target or finished or UNNAMED_SUBAGENT
         if finished is None and not (call.failed or record.resumes):
-            _add(calls.unseen, call.target)
+            self._add(calls.unseen, call.target)
         if call.running and not record.never_returns:
             # Copies of a task that run side by side are a panel, which is counted and not judged as repeats.
             task = None if (call.target, call.content) in calls.in_background else call.content
-            _add(calls.in_background, (call.target, task))
+            self._add(calls.in_background, (call.target, task))
             call.content = None if task else call.content
         return [call]
 
@@ -125,6 +126,12 @@ class Subagents:
         where = at.time, at.service, record.session, self._agent(caller), at.trace, at.span
         return Delegation(*where, target, call=True, running=True, instance=caller)
 
+    def _add(self, calls: list[T], call: T) -> None:
+        calls.append(call)
+        if len(calls) > MAX_CALLS:
+            del calls[0]
+            self._counts.evicted += 1
+
     def _agent(self, subagent: str) -> str:
         return self._type_of(subagent) if subagent else MAIN_AGENT
 
@@ -134,11 +141,6 @@ class Subagents:
     def _calls_of(self, record: AgentRecord, caller: str) -> _Calls:
         key = record.session, caller
         return self._calls.put(key, self._calls.get(key) or _Calls())
-
-
-def _add(calls: list[T], call: T) -> None:
-    calls.append(call)
-    del calls[:-MAX_CALLS]
 
 
 def _take(targets: list[str], wanted: str) -> str:

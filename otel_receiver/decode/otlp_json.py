@@ -148,7 +148,7 @@ def key_values(values: Mapping[str, Plain]) -> list[KeyValue]:
     return [KeyValue(key, AnyValue.of(value)) for key, value in values.items()]
 
 
-def decode_json(body: bytes, shape: type[T]) -> T:
+def decode_json(body: bytes, shape: type[T], called: str = "OTLP/JSON") -> T:
     """Broken text inside a string, as left by cutting an emoji in half, costs that character and not the request."""
     try:
         try:
@@ -159,6 +159,6 @@ def decode_json(body: bytes, shape: type[T]) -> T:
             text = _ESCAPES.sub(lambda found: found[1] or "\ufffd", body.decode("utf-8-sig", "replace"))
             return msgspec.json.decode(text, type=shape, strict=False)
     except RecursionError:
-        raise DecodeError("invalid OTLP/JSON: nested too deeply") from None
+        raise DecodeError(f"invalid {called}: nested too deeply") from None
     except ValueError as error:
-        raise DecodeError(f"invalid OTLP/JSON: {_PATTERN.sub('an id of 8 or 16 bytes in hex', str(error))}") from None
+        raise DecodeError(f"invalid {called}: {_PATTERN.sub('an id of 8 or 16 bytes in hex', str(error))}") from None

@@ -19,7 +19,7 @@ from otel_receiver.files.outcome import Skip, Unreadable
 from otel_receiver.files.prefixes import PREFIXED_JSON, without_prefixes
 from otel_receiver.files.records import CUT_SHORT, Record, leading_fields, records
 from otel_receiver.sessions.openclaw.database import SUFFIX
-from otel_receiver.sessions.programs import Transcripts, program_of
+from otel_receiver.sessions.programs import Transcripts, transcripts_of
 
 KNOWN = "OTLP, an export of Jaeger, Tempo, Grafana, Zipkin or Langfuse, console output, a session or a timeline"
 SAMPLE_BYTES = {"named": 64 << 20, "json": 8 << 20, "text": 1 << 20}
@@ -155,4 +155,4 @@ def _kind_of(fields: Fields, file: File) -> Kind | None:
     if export := next((export for export in EXPORTS if export.recognises(fields)), None):
         return export
     # Notes and saved tool results lie among the sessions, and may quote one.
-    return program_of(fields) if file.named or _is_named_json(file) else None
+    return transcripts_of(fields) if file.named or _is_named_json(file) else None

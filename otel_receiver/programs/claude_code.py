@@ -5,8 +5,6 @@ import re
 from otel_receiver.scalars import name_of
 
 DIALECT = "claude-code"
-MAIN_AGENT = "main"
-UNNAMED_SUBAGENT = "subagent"
 AGENT_TOOLS = ("Agent", "Task")
 INTERRUPTED = "[Request interrupted by user"
 

@@ -3,13 +3,12 @@
 import re
 from typing import NamedTuple
 
+from otel_receiver.programs.agents import UNNAMED_SUBAGENT
 from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
 DIALECT = "codex"
-MAIN_AGENT = "main"
-UNNAMED_SUBAGENT = "subagent"
 SPAWN_TOOL = "spawn_agent"
 FOLLOW_UP_TOOLS = ("followup_task", "assign_task", "send_input")
 """They give more work to a subagent that exists."""

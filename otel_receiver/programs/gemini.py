@@ -2,18 +2,16 @@
 
 import re
 
+from otel_receiver.programs.agents import UNNAMED_SUBAGENT
 from otel_receiver.programs.shell import has_failed
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 
 DIALECT = "gemini-cli"
-MAIN_AGENT = "main"
-UNNAMED_SUBAGENT = "subagent"
 AGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
 BUILT_IN_AGENTS = ("codebase_investigator", "cli_help", "generalist", "browser_agent")
 """Some versions offer each as a tool of its own name."""
 SHELL_TOOL = "run_shell_command"
-WAITS_FOR_A_PERSON = ("ask_user", "enter_plan_mode", "exit_plan_mode")
 SNAPSHOT = "<state_snapshot>"
 """How the summary of a compressed history begins."""
 
@@ -38,6 +36,11 @@ _AGENT_HEAD = re.compile(r"Subagent '.*' finished\.\nTermination Reason: (\w+)\n
 def is_typed(prompt: str) -> bool:
     """False for what the program itself or a hook sends in the user's role."""
     return prompt != "Please continue." and not prompt.lstrip().startswith(_NOT_TYPED)
+
+
+def tokens_of(prompt: int, tool: int, answer: int, thoughts: int, total: int) -> tuple[int, int]:
+    """Input and output. Some models' thinking shows only in the total."""
+    return prompt + tool, max(answer + thoughts, total - prompt - tool)
 
 
 def arguments_of(tool: str, given: object) -> object:

@@ -9,19 +9,12 @@ from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Fields, parse
-from otel_receiver.programs.claude_code import (
-    AGENT_TOOLS,
-    INTERRUPTED,
-    MAIN_AGENT,
-    UNNAMED_SUBAGENT,
-    arguments_of,
-    is_typed,
-    subagent_of,
-)
+from otel_receiver.programs.agents import MAIN_AGENT, UNNAMED_SUBAGENT
+from otel_receiver.programs.claude_code import AGENT_TOOLS, INTERRUPTED, arguments_of, is_typed, subagent_of
 from otel_receiver.scalars import name_of
 from otel_receiver.sessions.claude_code_lines import Block, Entry, Message, Origin, Usage
+from otel_receiver.sessions.tasks import ByTask
 from otel_receiver.sessions.threads import (
-    MAX_THREADS,
     Source,
     Thread,
     Threads,
@@ -50,11 +43,10 @@ class ClaudeCodeTranscripts:
     service = SERVICE
 
     def __init__(self, counts: Counts, digester: Digester) -> None:
-        self._digester = digester
         self.threads = Threads(SERVICE, counts, digester)
         self._usage: BoundedMap[int, tuple[int, ...]] = BoundedMap(MAX_REPLIES, counts.count_eviction)
         self._seen = SeenIds(2 * MAX_REPLIES, counts.count_eviction)
-        self._task_targets: BoundedMap[int, str] = BoundedMap(MAX_THREADS, counts.count_eviction)
+        self._task_targets: ByTask[str] = ByTask(counts, digester)
 
     @staticmethod
     def folders(home: Path, environ: Mapping[str, str]) -> list[Path]:
@@ -159,7 +151,7 @@ class ClaudeCodeTranscripts:
     def _prompt(self, time: float, entry: Entry, thread: Thread, texts: list[str]) -> list[Step]:
         if entry.is_sidechain:
             if thread.agent == UNNAMED_SUBAGENT or not entry.agent_id:
-                thread.agent = self._task_targets.get(self._digester.prompt("\n".join(texts))) or thread.agent
+                thread.agent = self._task_targets.get("\n".join(texts), "") or thread.agent
             return []
         if any(text.startswith(INTERRUPTED) for text in texts):
             return thread.end_run(time)
@@ -190,7 +182,7 @@ class ClaudeCodeTranscripts:
             if tool in AGENT_TOOLS:
                 target, task = subagent_of(block.input)
                 if isinstance(task, str):
-                    self._task_targets.put(self._digester.prompt(task), target)
+                    self._task_targets.put(task, target)
                 calls += thread.call_agent(time, clip(block.id), target or UNNAMED_SUBAGENT, task)
             else:
                 calls += thread.call_tool(time, clip(block.id), tool, arguments_of(tool, block.input))

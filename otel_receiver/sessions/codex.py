@@ -12,6 +12,7 @@ from engine.steps import ModelCall, Step, ToolCall, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Fields
 from otel_receiver.programs import codex
+from otel_receiver.programs.agents import MAIN_AGENT
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of, time_of
 from otel_receiver.sessions.codex_lines import (
@@ -93,7 +94,7 @@ class CodexTranscripts:
 
     def source_of(self, path: PurePath) -> Source:
         """A session is kept at YYYY/MM/DD/rollout-TIME-ID.jsonl."""
-        return Rollout(stem_of(path)[-UUID_LENGTH:], codex.MAIN_AGENT)
+        return Rollout(stem_of(path)[-UUID_LENGTH:], MAIN_AGENT)
 
     def parse(self, text: bytes, source: Source) -> tuple[float, Payload] | None:
         assert isinstance(source, Rollout)
@@ -140,7 +141,7 @@ class CodexTranscripts:
             name = notice.get("agent_path") or notice.get("agent_id")
             return self._team.told_status(time, thread, name, notice.get("status"))
         is_prompt = entry.type in ("user_message", "item_completed") or (rollout.is_bare and entry.role == "user")
-        if not (is_prompt and rollout.agent == codex.MAIN_AGENT and not thread.instance and codex.is_typed(text)):
+        if not (is_prompt and rollout.agent == MAIN_AGENT and not thread.instance and codex.is_typed(text)):
             return []
         return _settle(time, agent, rollout) + thread.user_turn(time, text)
 

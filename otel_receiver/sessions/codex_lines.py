@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Raw, Struct, field
 
 from otel_receiver.decode import parse
-from otel_receiver.programs.codex import INNER_CALL, UNNAMED_SUBAGENT
+from otel_receiver.programs.agents import UNNAMED_SUBAGENT
+from otel_receiver.programs.codex import INNER_CALL
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of, time_of
 from otel_receiver.sessions.threads import Source, Tokens, entry_time
@@ -24,8 +25,10 @@ _IMPORTED_TURN = "external-import-"
 
 
 class Rollout(Source):
-    """`conversation` is the thread's own id, and `parent` is the thread that spawned it."""
+    """`conversation` is the thread's own id."""
 
+    parent: str = ""
+    """The thread that spawned it."""
     root: str = ""
     path: str = ""
     """A subagent's name among its team, such as /root/review."""

@@ -5,7 +5,7 @@ from msgspec import Struct
 from engine.bounded_map import BoundedMap
 from engine.steps import Step
 from otel_receiver.counts import Counts
-from otel_receiver.programs.codex import UNNAMED_SUBAGENT
+from otel_receiver.programs.agents import UNNAMED_SUBAGENT
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of
 from otel_receiver.sessions.codex_lines import Rollout

@@ -6,17 +6,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from engine.bounded_map import BoundedMap
 from engine.content import Digester
 from engine.seen_ids import SeenIds
 from engine.steps import Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import Fields, parse
 from otel_receiver.programs import gemini
+from otel_receiver.programs.agents import MAIN_AGENT, UNNAMED_SUBAGENT
 from otel_receiver.programs.values import object_of
 from otel_receiver.scalars import name_of, time_of
+from otel_receiver.sessions.tasks import ByTask
 from otel_receiver.sessions.threads import (
-    MAX_THREADS,
     UUID_LENGTH,
     Document,
     Source,
@@ -56,6 +56,7 @@ class _Tokens(Struct, gc=False):
     cached: Tokens | None = None
     thoughts: Tokens | None = None
     tool: Tokens | None = None
+    total: Tokens | None = None
 
 
 class _Thought(Struct, gc=False):
@@ -110,8 +111,8 @@ class GeminiTranscripts:
         self._digester = digester
         self.threads = Threads(SERVICE, counts, digester)
         self._seen = SeenIds(MAX_ENTRIES, counts.count_eviction)
-        self._targets: BoundedMap[tuple[str, int], str] = BoundedMap(MAX_THREADS, counts.count_eviction)
-        """By conversation and task, and under task zero the latest."""
+        self._targets: ByTask[str] = ByTask(counts, digester)
+        """The empty task stands for the latest."""
 
     @staticmethod
     def folders(home: Path, environ: Mapping[str, str]) -> list[Path]:
@@ -125,7 +126,7 @@ class GeminiTranscripts:
         """A session is kept at chats/session-TIME-ID.jsonl, and a subagent's at chats/ROOT/ID.jsonl."""
         is_nested = path.parent.parent.name == "chats" or len(path.parent.name) == UUID_LENGTH
         folder = name_in_path(path.parent.name) if is_nested else ""
-        return _Chat(stem_of(path), gemini.MAIN_AGENT, folder=folder, instance=stem_of(path))
+        return _Chat(stem_of(path), MAIN_AGENT, folder=folder, instance=stem_of(path))
 
     def parse(self, text: bytes, source: Source) -> tuple[float, Document] | None:
         """Lines that patch, reorder or rewind the history give no step, since what they take back was paid for."""
@@ -146,7 +147,7 @@ class GeminiTranscripts:
 
     def steps(self, time: float, entry: Document, source: Source) -> list[Step]:
         assert isinstance(source, _Chat)
-        instance = "" if source.agent == gemini.MAIN_AGENT else source.instance
+        instance = "" if source.agent == MAIN_AGENT else source.instance
         thread = source.thread = self.threads.get(source.conversation, instance, source.agent, instance)
         steps: list[Step] = []
         for written, message in entry:
@@ -164,11 +165,11 @@ class GeminiTranscripts:
         if any(text.lstrip().startswith(gemini.SNAPSHOT) for text in texts):
             chat.compressed_at = time
         text = "\n".join(filter(gemini.is_typed, texts))
-        key = thread.conversation, self._digester.prompt(text)
         if thread.instance:
-            if thread.agent == gemini.UNNAMED_SUBAGENT:
-                thread.agent = self._targets.get(key, thread.agent)
+            if thread.agent == UNNAMED_SUBAGENT:
+                thread.agent = self._targets.get(text, thread.agent, within=thread.conversation)
             return []
+        key = thread.conversation, self._digester.prompt(text)
         if not text or (not self._seen.add(key) and time - chat.compressed_at < BURST_SECONDS):
             return []
         # A reply's first line does not show whether calls follow, so a run is known to be over only now.
@@ -177,8 +178,8 @@ class GeminiTranscripts:
     def _reply(self, time: float, thread: Thread, message: _Message) -> list[Step]:
         """A message without tokens is the program's own, or only holds the calls of the reply before it."""
         thread.model = name_of(message.model) or thread.model
-        if thread.agent == gemini.UNNAMED_SUBAGENT:  # Its prompt was not the task word for word.
-            thread.agent = self._targets.get((thread.conversation, 0), thread.agent)
+        if thread.agent == UNNAMED_SUBAGENT:  # Its prompt was not the task word for word.
+            thread.agent = self._targets.get("", thread.agent, within=thread.conversation)
         is_new = message.tokens is not None and self._seen.add((message.id, time))
         steps = thread.settle() if is_new else []
         calls: list[Step] = []
@@ -195,8 +196,8 @@ class GeminiTranscripts:
         if is_new and (tokens := message.tokens):
             thread.running = not thread.instance
             step.calls, step.cache_read_tokens = 1, tokens.cached or 0
-            step.input_tokens = (tokens.input or 0) + (tokens.tool or 0)
-            step.output_tokens = (tokens.output or 0) + (tokens.thoughts or 0)
+            counts = tokens.input, tokens.tool, tokens.output, tokens.thoughts, tokens.total
+            step.input_tokens, step.output_tokens = gemini.tokens_of(*(count or 0 for count in counts))
             step.said = thread.said(message.texts) or thread.said(each.description for each in message.thoughts or ())
         return [*steps, step, *calls] if is_new or announced else calls
 
@@ -205,8 +206,8 @@ class GeminiTranscripts:
         if self._seen.add((message, call.id)):
             if gemini.is_agent_tool(call.name):
                 target, task = gemini.subagent_of(call.name, call.args)
-                for digest in (0, self._digester.prompt(text_of(task))):
-                    self._targets.put((thread.conversation, digest), target)
+                for each in ("", text_of(task)):
+                    self._targets.put(each, target, within=thread.conversation)
                 steps = thread.call_agent(time, call_id, target, task)
             else:
                 steps = thread.call_tool(time, call_id, clip(call.name), gemini.arguments_of(call.name, call.args))
@@ -222,7 +223,7 @@ class GeminiTranscripts:
 def _read_header(header: _Record, chat: _Chat) -> None:
     session = name_of(header.session_id)
     if header.kind == "subagent":
-        chat.agent, chat.conversation = gemini.UNNAMED_SUBAGENT, chat.folder or session
+        chat.agent, chat.conversation = UNNAMED_SUBAGENT, chat.folder or session
     else:
         chat.conversation = session
     # A document that is resumed is written out again as lines.

@@ -45,7 +45,7 @@ class Transcripts(Protocol):
     def steps(self, time: float, entry: Any, source: Source) -> list[Step]: ...
 
 
-PROGRAMS: tuple[type[Transcripts], ...] = (
+TRANSCRIPTS: tuple[type[Transcripts], ...] = (
     ClaudeCodeTranscripts,
     CodexTranscripts,
     GeminiTranscripts,
@@ -53,11 +53,16 @@ PROGRAMS: tuple[type[Transcripts], ...] = (
 )
 
 
-def program_of(fields: Fields) -> type[Transcripts] | None:
-    return next((program for program in PROGRAMS if program.recognises(fields)), None)
+def transcripts_of(fields: Fields) -> type[Transcripts] | None:
+    return next((program for program in TRANSCRIPTS if program.recognises(fields)), None)
+
+
+def session_folders(home: Path, environ: Mapping[str, str]) -> list[tuple[str, Path]]:
+    """Each program's title and a folder of its, whether or not that exists."""
+    return [(program.title, folder) for program in TRANSCRIPTS for folder in program.folders(home, environ)]
 
 
 def transcript_readers(
     counts: Counts, secret: bytes, excerpts: RecentExcerpts | None = None
 ) -> dict[type[Transcripts], Transcripts]:
-    return {program: program(counts, Digester(secret, excerpts)) for program in PROGRAMS}
+    return {program: program(counts, Digester(secret, excerpts)) for program in TRANSCRIPTS}

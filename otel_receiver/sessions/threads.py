@@ -28,10 +28,8 @@ class Source(Struct):
 
     conversation: str
     agent: str
-    parent: str = ""
-    """The session that this one was forked from."""
     inherited_before: float = 0.0
-    """Entries older than this were copied from that session."""
+    """Entries older than this were copied from the session that this one was forked from."""
     thread: "Thread | None" = None
     """That of the latest entry."""
     provider: str = ""

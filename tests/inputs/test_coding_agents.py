@@ -7,6 +7,7 @@ import pytest
 
 from engine.content import Digester
 from engine.steps import Delegation, ModelCall, Return, ToolCall, UserTurn
+from otel_receiver.coding_agents.subagents import MAX_CALLS
 from tests.inputs.builders import T0, Sink, attributes, claude_event, logs, record, span, traces
 from tests.inputs.test_log_events import assert_balanced
 from tests.inputs.test_recorded_telemetry import Export, analyzed, kinds
@@ -161,6 +162,17 @@ def test_a_script_counts_only_if_it_calls_no_tool():
     assert [(call.tool, call.failed) for call in sink.steps] == [("exec_command", True), ("exec", True)]
 
 
+def test_a_script_that_counts_goes_by_the_tool_that_it_names_as_on_disk():
+    sink = read(codex(codex_tool(1, "exec", "await tools.apply_patch(p)", "Script failed\nOutput:\nbad patch")))
+    assert [call.tool for call in sink.steps] == ["apply_patch"]
+
+
+def test_calls_to_subagents_that_are_forgotten_are_counted():
+    spawns = [codex_tool(at, "spawn_agent", {"message": f"task {at}"}, "{}") for at in range(MAX_CALLS + 1)]
+    assert read(codex(*spawns[:-1])).receiver.health()["logs_evicted"] == 0
+    assert read(codex(*spawns)).receiver.health()["logs_evicted"] > 0
+
+
 def test_an_older_codex_links_and_ends_its_subagents_in_tool_results():
     sink = read(
         codex(
@@ -308,7 +320,29 @@ def test_current_openclaw_exports_words_arguments_and_results():
 def test_a_turns_total_without_its_calls_is_no_long_prompt(total):
     sink = read(traces([total], "gateway", "openclaw"))
     assert sink.usage() == (1, 900_001, 0)
-    assert max(call.input_tokens for call in sink.steps) <= 128_000
+    assert [call.summed for call in sink.steps] == [True]
+
+
+def claw_tool(tool, given, text, **details):
+    result = json.dumps({"content": [{"type": "text", "text": text}], "details": details})
+    values = {
+        "gen_ai.tool.name": tool,
+        "gen_ai.tool.call.arguments": json.dumps(given),
+        "gen_ai.tool.call.result": result,
+    }
+    return read(traces([span("openclaw.tool.execution", 1, 1, 3, values)], "gateway", "openclaw"))
+
+
+@pytest.mark.parametrize(("status", "failed"), [("failed", True), ("error", True), ("completed", False)])
+def test_openclaws_status_tells_of_a_failure(status, failed):
+    assert [call.failed for call in claw_tool("exec", {}, "boom", status=status).of(ToolCall)] == [failed]
+
+
+def test_a_message_to_another_of_openclaws_agents_is_a_call_with_its_answer():
+    given = {"sessionKey": "agent:aide:main", "message": "Look"}
+    (call,) = claw_tool("sessions_send", given, json.dumps({"status": "ok", "reply": "Seen"})).steps
+    assert (type(call), call.target, call.running, call.duration) == (Delegation, "aide", False, 2)
+    assert call.content.arguments and call.content.result
 
 
 def test_a_tool_call_that_waits_for_its_size_counts_at_the_end_of_the_input():

@@ -163,3 +163,8 @@ def test_a_wrong_value_costs_its_line_at_most(tmp_path, seed):
     wrong = with_wrong_values([*lines, *[DOCUMENT] * 20], random.Random(seed))
     (tmp_path / "session-a.jsonl").write_text(jsonl([header(), *wrong, reply(99)]))
     assert analyze(tmp_path).of(ModelCall)[-1].time == T0 + 99
+
+
+def test_thinking_that_shows_only_in_the_total_is_output(tmp_path):
+    thought = reply(1, "Done") | {"tokens": {"input": 100, "output": 10, "thoughts": 0, "total": 1110}}
+    assert read(tmp_path, {"chat.jsonl": [header(), thought]}).usage() == (1, 100, 1010)

@@ -8,11 +8,15 @@ from itertools import chain, zip_longest
 
 import pytest
 
+from otel_receiver.coverage import READ_TWICE
 from otel_receiver.files import InputError
 from otel_receiver.files.exports import langfuse
-from tests.inputs.builders import analyze, chat_span, claude_lap, iso, jsonl, traces
+from otel_receiver.sessions.watch import Watcher
+from otel_receiver.watch_memory import WatchMemory
+from tests.inputs.builders import T0, Sink, analyze, chat_span, claude_event, claude_lap, iso, jsonl, logs, traces
 from tests.inputs.test_langfuse import TRACE, observation
 from tests.inputs.test_watch import Watched, laps, write
+from tests.secret import SECRET
 
 REQUESTS = [traces([chat_span(1)]), traces([chat_span(2)])]
 
@@ -118,3 +122,17 @@ def test_csv_and_a_compressed_database_name_the_remedy(tmp_path):
     (tmp_path / "a.sqlite.gz").write_bytes(gzip.compress((tmp_path / "a.sqlite").read_bytes()))
     with pytest.raises(InputError, match="decompress it first"):
         analyze(tmp_path / "a.sqlite.gz")
+
+
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize(("session", "hints"), [("s1", 1), ("other", 0)])
+def test_a_session_that_comes_both_from_disk_and_over_otlp_is_pointed_out(tmp_path, live, session, hints):
+    request = logs([claude_event("api_request", 1, input_tokens=7, **{"session.id": session})])
+    write(tmp_path / "s.jsonl", laps(1))
+    if live:
+        sink = Sink()
+        Watcher([tmp_path], sink.receiver.coverage, WatchMemory({}), SECRET, None).poll(T0 + 2)
+        sink.send(request)
+    else:
+        sink = read(tmp_path, logs=request)
+    assert sum(READ_TWICE in service.missing for service in sink.receiver.coverage.report()) == hints

@@ -1,6 +1,5 @@
 """Makes steps of a session's entries. The first names the session, and each message is one entry."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,11 +12,12 @@ from engine.seen_ids import SeenIds
 from engine.steps import ModelCall, Step, clip
 from otel_receiver.counts import Counts
 from otel_receiver.decode import DecodeError, Fields, parse
-from otel_receiver.programs.shell import has_failed
+from otel_receiver.programs import openclaw
+from otel_receiver.programs.agents import MAIN_AGENT, UNNAMED_SUBAGENT
 from otel_receiver.scalars import amount_of, name_of, time_of
 from otel_receiver.sessions.openclaw.entries import Cost, Details, Entry, Message, NestedCall, Usage
 from otel_receiver.sessions.openclaw.kin import Kin, Session, kin_beside
-from otel_receiver.sessions.openclaw.subagents import UNNAMED, Launch, Subagents
+from otel_receiver.sessions.openclaw.launches import Launch, Launches
 from otel_receiver.sessions.threads import (
     MAX_THREADS,
     Call,
@@ -46,8 +46,6 @@ _NOT_TYPED = (
 _PREFIX_LENGTH = 120
 """A clock may come before the words that mark a prompt as the program's own."""
 _NESTED_CALL = "openclaw.nested-tool.v1"
-_EXIT_NOTE = re.compile(r"\((?:no output|Command exited with code \d+)\)")
-_FAILED = ("error", "failed", "forbidden")
 _COPY_DELAY = 1e-4
 """Puts a fork's copy of an entry just after the original, where sessions are merged by time."""
 
@@ -61,12 +59,12 @@ class OpenClawTranscripts:
 
     def __init__(self, counts: Counts, digester: Digester) -> None:
         self.threads = Threads(SERVICE, counts, digester)
-        self._subagents = Subagents(counts, digester)
+        self._launches = Launches(counts, digester)
         self._seen = SeenIds(MAX_ENTRIES, counts.count_eviction)
         self._seen_in_any_session = SeenIds(MAX_ENTRIES, counts.count_eviction)
         self._wrappers: BoundedMap[tuple[Thread, str], bool] = BoundedMap(MAX_THREADS, counts.count_eviction)
         """Calls that only made other calls, which count in their place."""
-        self._launches: BoundedMap[str, Launch] = BoundedMap(MAX_THREADS, counts.count_eviction)
+        self._launch_of: BoundedMap[str, Launch] = BoundedMap(MAX_THREADS, counts.count_eviction)
         """By the id of the subagent's session."""
 
     @staticmethod
@@ -118,10 +116,10 @@ class OpenClawTranscripts:
         if message.custom_type == _NESTED_CALL:
             return self._nested_call(time, thread, message)
         if (origin := message.provenance) and (origin.source_tool or "").startswith("subagent_"):
-            return self._subagents.announced(time, name_of(origin.source_session_key))
+            return self._launches.announced(time, name_of(origin.source_session_key))
         if thread.instance or not _is_typed(message, text):
             return []
-        self._subagents.stop_waiting(thread)
+        self._launches.stop_waiting(thread)
         return thread.user_turn(time, text)
 
     def _thread(self, session: Session, prompt: str, *, inherited: bool) -> Thread:
@@ -136,18 +134,18 @@ class OpenClawTranscripts:
         return session.thread
 
     def _subagent_thread(self, session: str, kin: Kin, prompt: str) -> Thread | None:
-        if launch := self._launches.get(session) or self._subagents.claim(tuple(map(clip, kin.names)), prompt):
-            self._launches.put(session, launch)
+        if launch := self._launch_of.get(session) or self._launches.claim(tuple(map(clip, kin.names)), prompt):
+            self._launch_of.put(session, launch)
             return self.threads.get(launch.caller.conversation, session, launch.call.target, session)
-        return self.threads.get(clip(kin.root), session, UNNAMED, session) if kin.root else None
+        return self.threads.get(clip(kin.root), session, UNNAMED_SUBAGENT, session) if kin.root else None
 
     def _call(self, time: float, thread: Thread, call_id: str, tool: str, given: object) -> list[Step]:
-        if not (isinstance(given, dict) and (target := _target(tool, given))):
+        if tool not in openclaw.AGENT_TOOLS:
             return thread.call_tool(time, call_id, tool, given)
-        task = given.get("task") or given.get("message")
+        target, task = openclaw.subagent_of(given)
         steps = thread.call_agent(time, call_id, target, task)
-        if tool == "sessions_spawn":
-            self._subagents.called(thread, call_id, task)
+        if tool == openclaw.SPAWN_TOOL:
+            self._launches.called(thread, call_id, task)
         return steps
 
     def _nested_call(self, time: float, thread: Thread, message: Message) -> list[Step]:
@@ -177,10 +175,9 @@ class OpenClawTranscripts:
             with suppress(DecodeError):
                 details = parse(text.encode(), Details)
                 answer = details.reply if isinstance(details.reply, str) else None
-        printed = _EXIT_NOTE.sub("", text) if details.exit_code else text
-        failed = bool(message.is_error) or details.status in _FAILED or has_failed(details.exit_code, printed)
+        failed = bool(message.is_error) or openclaw.is_failure(text, details.status, details.exit_code)
         names = () if failed else tuple(filter(None, map(name_of, (details.run_id, details.child_session_key))))
-        if call.target and self._subagents.receipt(thread, call_id, names):
+        if call.target and self._launches.receipt(thread, call_id, names):
             return []
         return [thread.finish(time, call, text if failed else answer, failed=failed, exit_code=details.exit_code)]
 
@@ -201,9 +198,9 @@ class OpenClawTranscripts:
             steps += self._call(time, thread, call_id, clip(block.name), given)
         model_call.announced = tuple([call.tool for call in thread.calls.values() if call.tool])
         # An agent ends its turn to wait for its subagents, and their answers start the next one.
-        if failed or not (thread.calls or self._subagents.awaits(thread)):
-            launch = self._launches.get(thread.instance)
-            steps += self._subagents.end(time, launch, message.text or None, failed=failed)
+        if failed or not (thread.calls or self._launches.awaits(thread)):
+            launch = self._launch_of.get(thread.instance)
+            steps += self._launches.end(time, launch, message.text or None, failed=failed)
             steps += thread.end_run(time)
         return steps
 
@@ -213,7 +210,7 @@ def agent_of(path: PurePath) -> str:
     for folder in path.parents:
         if folder.name in ("sessions", "agent") and folder.parent.parent.name == "agents":
             return name_in_path(folder.parent.name)
-    return "main"
+    return MAIN_AGENT
 
 
 def _is_typed(message: Message, text: str) -> bool:
@@ -242,11 +239,3 @@ def _model_call(time: float, thread: Thread, message: Message) -> ModelCall:
         said=thread.said(block.text for block in blocks) or thread.said(block.thinking for block in blocks),
         instance=thread.instance,
     )
-
-
-def _target(tool: str, given: Mapping[str, object]) -> str:
-    if tool not in ("sessions_spawn", "sessions_send"):
-        return ""
-    scheme, _, rest = name_of(given.get("sessionKey")).partition(":")
-    agent = UNNAMED if ":subagent:" in rest else rest.partition(":")[0] if scheme == "agent" else ""
-    return agent or name_of(given.get("agentId")) or UNNAMED

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from otel_receiver.decode import DecodeError, fields_of
-from otel_receiver.sessions.programs import Transcripts, program_of
+from otel_receiver.sessions.programs import Transcripts, transcripts_of
 from otel_receiver.sessions.threads import MAX_THREADS, Source, Thread
 from otel_receiver.sessions.watch.followed import Followed, Poll, Reading, Turn, key_of
 
@@ -105,7 +105,7 @@ class FollowedFile(Followed):
         if not line or line.isspace():
             return None
         if self.reader is None or self.source is None:
-            if (program := program_in(line)) is None:
+            if (program := transcripts_in(line)) is None:
                 self.unknown_lines += 1
                 return None
             self.reader, self.unknown_lines = reading.reader_of(program), 0
@@ -123,9 +123,9 @@ class FollowedFile(Followed):
             self.open_calls[thread] = {id: noted.get(id, self.offset) for id in thread.calls}
 
 
-def program_in(line: bytes) -> type[Transcripts] | None:
+def transcripts_in(line: bytes) -> type[Transcripts] | None:
     try:
-        return program_of(fields_of(line))
+        return transcripts_of(fields_of(line))
     except DecodeError:
         return None
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from otel_receiver.decode import DecodeError
 from otel_receiver.sessions.openclaw.database import SUFFIX, Database
-from otel_receiver.sessions.programs import PROGRAMS
-from otel_receiver.sessions.watch.file import CONTEXT_BYTES, MAX_UNKNOWN_LINES, program_in
+from otel_receiver.sessions.programs import TRANSCRIPTS
+from otel_receiver.sessions.watch.file import CONTEXT_BYTES, MAX_UNKNOWN_LINES, transcripts_in
 
 MAX_PROBES = 200
 """In each scan of a folder."""
@@ -41,7 +41,7 @@ class Survey:
             self._probes[folder] = 0
             if folder not in self.barren:
                 self.barren.add(folder)
-                *others, last = [program.title for program in PROGRAMS]
+                *others, last = [program.title for program in TRANSCRIPTS]
                 programs = f"{', '.join(others)} or {last}"
                 _log.warning("%r holds no session of %s that can be followed. It is still watched.", folder, programs)
 
@@ -55,5 +55,5 @@ def _holds_sessions(path: Path) -> bool:
         with path.open("rb") as file:
             blocks = (block.lstrip(b"\0") for block in iter(lambda: file.read(CONTEXT_BYTES), b""))
             start = next(filter(None, islice(blocks, MAX_HOLE_BYTES // CONTEXT_BYTES)), b"")
-            return any(map(program_in, start.split(b"\n")[:MAX_UNKNOWN_LINES]))
+            return any(map(transcripts_in, start.split(b"\n")[:MAX_UNKNOWN_LINES]))
     return False

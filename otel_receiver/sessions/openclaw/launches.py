@@ -6,9 +6,8 @@ from engine.bounded_map import BoundedMap
 from engine.content import Digester
 from engine.steps import Step
 from otel_receiver.counts import Counts
+from otel_receiver.sessions.tasks import ByTask
 from otel_receiver.sessions.threads import MAX_THREADS, Call, Thread
-
-UNNAMED = "subagent"
 
 MAX_OF_ONE_CALLER = 256
 """Of launches with one task that no session has claimed, and of those that one agent waits for."""
@@ -26,13 +25,12 @@ class Launch(Struct, eq=False):
     ended: bool = False
 
 
-class Subagents:
+class Launches:
     """A launch is known by its task from the call on, and by the subagent's run id and key from the call's receipt."""
 
     def __init__(self, counts: Counts, digester: Digester) -> None:
         self._counts = counts
-        self._digester = digester
-        self._by_task: BoundedMap[int, list[Launch]] = BoundedMap(MAX_THREADS, counts.count_eviction)
+        self._by_task: ByTask[list[Launch]] = ByTask(counts, digester)
         self._by_name: BoundedMap[str, Launch] = BoundedMap(2 * MAX_THREADS, counts.count_eviction)
         self._by_call: BoundedMap[tuple[Thread, str], Launch] = BoundedMap(MAX_THREADS, counts.count_eviction)
         self._awaited: BoundedMap[Thread, set[Launch]] = BoundedMap(MAX_THREADS, counts.count_eviction)
@@ -40,10 +38,10 @@ class Subagents:
     def called(self, caller: Thread, call_id: str, task: object) -> None:
         launch = self._by_call.put((caller, call_id), Launch(caller, caller.calls[call_id]))
         if isinstance(task, str):
-            key = self._digester.prompt(task.strip())
-            others = [other for other in self._by_task.get(key, []) if not (other.claimed or other.ended)]
+            others = [other for other in self._by_task.get(task, []) if not (other.claimed or other.ended)]
             self._counts.evicted += len(others) >= MAX_OF_ONE_CALLER
-            self._by_task.put(key, [*others[1 - MAX_OF_ONE_CALLER :], launch], min(len(others) + 1, MAX_OF_ONE_CALLER))
+            launches = [*others[1 - MAX_OF_ONE_CALLER :], launch]
+            self._by_task.put(task, launches, weight=len(launches))
 
     def receipt(self, caller: Thread, call_id: str, names: tuple[str, ...]) -> bool:
         """True if the call stays open until the subagent answers. Without names, nothing was started."""
@@ -64,7 +62,7 @@ class Subagents:
         """The launch of a session with these names and this first prompt."""
         launch = next(filter(None, map(self._by_name.get, names)), None)
         if launch is None and prompt:
-            launches = self._by_task.get(self._digester.prompt(_task_in(prompt)), [])
+            launches = self._by_task.get(_task_in(prompt), [])
             launch = next((each for each in launches if not (each.claimed or each.ended)), None)
         if launch:
             launch.claimed = True

@@ -17,7 +17,7 @@ class _Thread(Struct, gc=False):
     """The furthest ancestor that was known when it was last looked for."""
 
 
-class Threads:
+class ThreadLinks:
     def __init__(self, counts: Counts) -> None:
         self._threads: BoundedMap[str, _Thread] = BoundedMap(MAX_THREADS, counts.count_eviction)
 
