@@ -9,6 +9,7 @@ from msgspec import Struct
 from engine.rules import MAX_VELOCITY_WINDOW
 from engine.steps import ModelCall
 
+ASSUMED_USD_PER_EMBEDDED_TOKEN = 0.15e-6
 ASSUMED_USD_PER_TOKEN = 3e-6
 """What an unpriced token weighs when a run is judged, so that it does not pass for free."""
 MAX_METER_POINTS = MAX_VELOCITY_WINDOW + 120
@@ -63,6 +64,8 @@ def weight(call: ModelCall) -> float:
     """The call's cost as the detectors see it."""
     if call.usd is not None:
         return call.usd
+    if call.embeds:
+        return call.input_tokens * ASSUMED_USD_PER_EMBEDDED_TOKEN
     return (fresh_tokens(call) + call.cache_read_tokens / 10) * ASSUMED_USD_PER_TOKEN
 
 

@@ -165,6 +165,8 @@ class ModelCall(BaseStep, tag="model"):
     us_only: bool = False
     web_searches: int = 0
     """Those that the provider ran within the call."""
+    embeds: bool = False
+    """It is an embedding, which is spent but is no reply of the agent's model."""
 
 
 class ToolCall(BaseStep, tag="tool"):

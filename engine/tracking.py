@@ -33,6 +33,8 @@ def agent_answer(step: Delegation | Return, conversation: Conversation, rules: R
 
 
 def model_call(step: ModelCall, conversation: Conversation, rules: Rules) -> Judgement | None:
+    if step.embeds:
+        return None
     if step.tokens_estimated:  # Estimates follow from one another, so they would repeat where nothing does.
         step = replace(step, input_tokens=0, output_tokens=0)
     judgement = conversation.work.judge.judge_model_call(step, conversation.account.weight, rules)

@@ -36,7 +36,7 @@ class FreshRun(DetectorState):
         if step.time < self.began or not self.began:
             self.began = step.time
         if type(step) is ModelCall:
-            if step.tokens_estimated:
+            if step.tokens_estimated or step.embeds:
                 return
             if step.input_tokens:
                 if not self.first_input:

@@ -8,10 +8,12 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from engine.inputs import Finish
 from engine.steps import ModelCall
 from otel_receiver.decode import decode_traces
 from otel_receiver.dialects.conventions import ATTRIBUTES
 from tests.spans.driver import Driver, chat, span, tool
+from tests.story import Story
 
 TOTAL, REASONING = "gen_ai.usage.total_tokens", "gen_ai.usage.reasoning.output_tokens"
 READ, WRITTEN = "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_write.input_tokens"
@@ -216,3 +218,13 @@ def test_a_flattened_prompt_tells_of_tool_calls(message, call, order):
         prompt |= {f"{asked}{call}id": f"c{at}", f"{asked}{function}name": "read", f"{asked}{function}arguments": "{}"}
         prompt |= {f"{told}tool_call_id": f"c{at}", f"{told}content": "nothing new"}
     assert driver.flush().tools == {"read": 11}
+
+
+def test_indexing_with_an_unpriced_embedding_model_is_no_runaway():
+    root, story = span("job", 0, 999), Story()
+    spans = [
+        span("embed", at, at + 1, EMBEDDING | {"gen_ai.usage.input_tokens": 80_000}, parent=root) for at in range(150)
+    ]
+    steps = Driver(live=False).send(*spans).flush().steps
+    story.engine.apply(Finish(steps[-1].time, steps))
+    assert (sum(step.input_tokens for step in steps), story.alerts()) == (12_000_000, [])

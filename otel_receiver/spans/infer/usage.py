@@ -271,6 +271,7 @@ class ModelCalls(Struct, gc=False):
                 usage.server,
                 summed,
                 estimated,
+                embeds=usage.embeds,
             )
         )
 
