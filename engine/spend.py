@@ -10,6 +10,7 @@ from engine.rules import MAX_VELOCITY_WINDOW
 from engine.steps import ModelCall
 
 ASSUMED_USD_PER_EMBEDDED_TOKEN = 0.15e-6
+"""As below, for an embedding. It is about what the dearer hosted models charge."""
 ASSUMED_USD_PER_TOKEN = 3e-6
 """What an unpriced token weighs when a run is judged, so that it does not pass for free."""
 MAX_METER_POINTS = MAX_VELOCITY_WINDOW + 120

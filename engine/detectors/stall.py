@@ -66,7 +66,7 @@ class SlowTools(DetectorState):
 
 class Stall(Detector):
     def on_model_call(self, step: ModelCall, conversation: Conversation, rules: Rules) -> None:
-        if step.time < conversation.time:
+        if step.time < conversation.time or step.embeds:
             return
         if step.announced:
             conversation.states[Awaited] = Awaited(step.agent, step.announced, step.time)

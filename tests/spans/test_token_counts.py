@@ -227,4 +227,4 @@ def test_indexing_with_an_unpriced_embedding_model_is_no_runaway():
     ]
     steps = Driver(live=False).send(*spans).flush().steps
     story.engine.apply(Finish(steps[-1].time, steps))
-    assert (sum(step.input_tokens for step in steps), story.alerts()) == (12_000_000, [])
+    assert (sum(step.input_tokens for step in steps), story.alerts()) == (12_000_000, {})
