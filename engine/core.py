@@ -194,8 +194,9 @@ class Engine:
         self.storms.advance(now, finished=True)
 
     def _stop(self, id: str, service: str | None, now: float) -> None:
+        """One that has been forgotten is known again by its service, so that its next run is refused."""
         subjects = self.store.find(id, service)
-        if not subjects and id == DEFAULT_CONVERSATION:
+        if not subjects and (id == DEFAULT_CONVERSATION or service):
             subjects = [self.store.enter(id, service or "", "", now, now)]
         for subject in subjects:
             self.store.edit(subject)
@@ -213,7 +214,9 @@ class Engine:
         self.store.edit(subject)
         incident.dismissed, subject.dismissed = now, True
         self.ledger.dismiss(subject.service, incident.wasted[1])
-        if not incident.ended:
+        # A stop that was made by hand while no alert was open has some other reason.
+        trip = self.breaker.trips.get(key)
+        if not (incident.ended or (trip and incident.alerts and trip.alert is None)):
             self.groups.forget_routes(self.breaker.let_go(subject, now, self._rules.of(subject.service)))
 
     def _resume(self, id: str, service: str | None, now: float) -> None:

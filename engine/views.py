@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from engine.alerting.breaker import Breaker, Verdict
 from engine.alerting.changes import AlertState, Change, ChangeKind, Trip, states_of
+from engine.alerting.dismissals import EXCUSED_SECONDS
 from engine.alerting.incident import WHOLE_INCIDENTS, Alert, Incident, Outcome, importance
 from engine.rules import RuleBook, Rules
 from engine.spend import SpendCurve, Usage, usd_per_minute
@@ -19,6 +20,7 @@ from engine.steps import Delegation, Dimensions
 
 __all__ = [
     "ALL_OTHERS",
+    "EXCUSED_SECONDS",
     "OTHER",
     "Alert",
     "AlertState",

@@ -1,7 +1,7 @@
 """Which incidents nobody wants to be told of for a while. Silences have the shape that Alertmanager gives them."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -24,15 +24,13 @@ class Matcher(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     is_equal: bool = True
 
     def __post_init__(self) -> None:
-        try:
-            re.compile(self.value if self.is_regex else "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"the value is no regular expression: {error}") from None
+        if self.is_regex:
+            _whole_match(self.value)
 
     def matches(self, labels: Labels) -> bool:
         """A label that is missing is empty. Of several values, such as the agents of a cycle, any one will do."""
         values = labels.get(self.name) or ("",)
-        found = any(re.fullmatch(self.value, value) for value in values) if self.is_regex else self.value in values
+        found = any(map(_whole_match(self.value), values)) if self.is_regex else self.value in values
         return found == self.is_equal
 
 
@@ -59,6 +57,19 @@ def silencing(silences: Sequence[Silence], incident: IncidentView, now: float) -
             return []
         ids |= dict.fromkeys(matching)
     return list(ids)
+
+
+@lru_cache(maxsize=1024)
+def _whole_match(pattern: str) -> Callable[[str], object]:
+    """RE2, as in Alertmanager, since no pattern may hold up the service. Raises ValueError."""
+    import re2  # type: ignore[import-untyped]
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options).fullmatch  # type: ignore[no-any-return]
+    except re2.error as error:
+        raise ValueError(f"the value is no regular expression: {error.args[0].decode(errors='replace')}") from None
 
 
 def _labels_of(incident: IncidentView) -> list[Labels]:

@@ -135,16 +135,17 @@ class Breaker:
     ) -> list[RouteKey]:
         """Lifts the subject's own stop, if it has one, and ends its incident. Returns the routes that it opens."""
         routes, alerts = [], subject.incidents[-1].alerts.values() if subject.incidents else ()
-        afresh |= not cause and any(alert.finding.failure_class.cumulative for alert in alerts)
+        refills = not cause and any(alert.finding.failure_class.cumulative for alert in alerts)
         if subject.key in self.trips:
             routes, alert = _routes_of(subject), self._alert_behind(subject)
             self.lift(subject.key)
             self._lifecycle.publish("resumed", subject, alert, now, rules, cause)
         self._lifecycle.resolve_all(subject, now, rules)
-        # Dismissing a loop does not fill a budget up again.
-        if afresh:
-            subject.clear_counts()
+        # Letting a loop go on does not fill a budget up again.
+        if refills:
             start_again(self._budgets, subject, now)
+        if afresh or refills:
+            subject.clear_counts()
         else:
             subject.begin_turn(subject.time)
         if subject.incidents:

@@ -1,4 +1,4 @@
-"""A resume starts a budget again."""
+"""Resuming what has passed its budget starts that budget again."""
 
 from engine.budgets.book import Book
 from engine.budgets.days import day_of

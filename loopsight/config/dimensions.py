@@ -13,7 +13,7 @@ MAX_DIMENSIONS = 10
 ANY_VALUE = "*"
 
 _GROUPINGS = ("service", "agent", "model", "hour", "day", "conversation")
-_PARAMETERS = ("q", "id", "by", "since", "until", "sort", "order", "limit", "cursor", "state")
+_PARAMETERS = ("q", "id", "ids", "all", "by", "since", "until", "sort", "order", "limit", "cursor", "state")
 RESERVED = frozenset((*_GROUPINGS, *_PARAMETERS, *LABELS))
 _NAME = re.compile(r"[\w./-]{1,64}")
 

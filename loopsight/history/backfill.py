@@ -11,7 +11,8 @@ from loopsight.history import blocks
 from loopsight.history.chunks import Packer
 from loopsight.history.conversation_rows import PackedTrail
 from loopsight.history.database import Database, Unavailable
-from loopsight.history.recorder import STEPS_PER_BATCH, Recorder, Retention, steps_recorded
+from loopsight.history.recorder import STEPS_PER_BATCH, Recorder, steps_recorded
+from loopsight.history.retention import Retention
 from loopsight.runtime.faults import Faults
 from loopsight.storage import checkpoint
 from loopsight.storage.disk import DiskHealth

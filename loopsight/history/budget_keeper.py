@@ -6,7 +6,7 @@ A sheet is written whole, so writing it again after a crash does no harm. Until 
 import logging
 import sqlite3
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 
@@ -22,6 +22,8 @@ from loopsight.history.recorder import Recorder
 
 WRITE_SECONDS = 1.0
 RETRY_SECONDS = 5.0
+CATCH_UP_SECONDS = 0.5
+"""The longest that intake waits, once, for the history to have what came before a budget was set."""
 SHEETS_PER_WRITE = 4000
 """So many changed ones are written without waiting for the next second."""
 PRUNE_SECONDS = 60.0
@@ -132,7 +134,7 @@ class BudgetKeeper(Exporter):
         scopes = self._book.scopes
         assert scopes
         self._recorder.flush(now)
-        self._database.run(lambda: None).result()
+        wait([self._database.run(lambda: None)], CATCH_UP_SECONDS)
         for scope in (*scopes.dimensions, *[SERVICE] * scopes.services):
             spend = self._database.read_here(partial(budget_rows.spend_of_day, day=day_of(now), scope=scope))
             for sheet in self._database.read_here(partial(self._find, self._book.lacking(spend))):

@@ -27,10 +27,8 @@ _KEY = "session_id, day, scope, name"
 _NO_KEY = (0, "", "")
 _STORE = f"""INSERT INTO budgets ROWS ON CONFLICT ({_KEY}) DO UPDATE
     SET (updated, usd, sheet) = (excluded.updated, excluded.usd, excluded.sheet)"""
-_FIND = """
-    SELECT key, hex(sheet) AS sheet FROM json_each(:places) CROSS JOIN budgets
-    ON session_id = json_extract(value, '$[0]') AND day = json_extract(value, '$[1]')
-    AND scope = json_extract(value, '$[2]') AND name = json_extract(value, '$[3]')"""
+_FIND = """SELECT json_group_array(json_array(column1, hex(sheet))) FROM (ROWS)
+    CROSS JOIN budgets ON (session_id, day, scope, name) = (column2, column3, column4, column5)"""
 _SERVICES_OF = "SELECT id, service, dimensions FROM conversations WHERE id IN (SELECT value FROM json_each(:ids))"
 _SUMS = "total(usd) AS usd, sum(input_tokens + output_tokens) AS tokens, sum(unpriced_tokens) AS unpriced"
 _SPEND = "spend JOIN spenders ON number = spender"
@@ -56,9 +54,9 @@ def store(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
 
 
 def find(connection: sqlite3.Connection, keys: Sequence[SheetKey], session_id: str) -> list[Sheet]:
-    places = json.encode([_place(key, session_id) for key in keys]).decode()
-    rows = sql.select(connection, ("key", "sheet"), _FIND, {"places": places})
-    return [structs.replace(_decode(bytes.fromhex(row["sheet"])), key=keys[row["key"]]) for row in rows]
+    places = [(at, *_place(key, session_id)) for at, key in enumerate(keys)]
+    rows = sql.look_up(connection, _FIND, places)
+    return [structs.replace(_decode(bytes.fromhex(sheet)), key=keys[at]) for at, sheet in rows]
 
 
 def size(connection: sqlite3.Connection) -> int:

@@ -8,9 +8,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from math import inf
 
 from msgspec import Struct
 
+from engine.budgets.days import SECONDS_PER_DAY
 from engine.core import Engine
 from engine.trail import Trail
 from engine.views import Change, IncidentView
@@ -21,8 +23,6 @@ from loopsight.history.database import Database, Unavailable
 from loopsight.history.incident_rows import open_subjects, store_incidents
 from loopsight.history.retention import Pruner, Retention
 from loopsight.runtime.faults import Faults
-
-__all__ = ["Recorder", "Retention", "steps_recorded"]
 
 STEPS_PER_BATCH = 4000
 SUBJECTS_PER_BATCH = 200
@@ -43,6 +43,10 @@ class _Batch(Struct):
     @property
     def size(self) -> int:
         return self.trail.count + len(self.subjects)
+
+
+def _last_change(incident: IncidentView) -> float:
+    return max([incident.head.began, *(state.alert.resolved for state in incident.alerts)])
 
 
 def steps_recorded(database: Database, session_id: str) -> int | None:
@@ -67,6 +71,8 @@ class Recorder(Exporter):
         self._packer = Packer()
         self._waiting: deque[_Batch] = deque()
         """Only the database's thread takes from it."""
+        self._unstored: deque[str] = deque()
+        """The subjects of batches that were dropped. Only that thread adds to it."""
         self._lost_steps = 0
         self._written: Future[None] | None = None
         self._changed = dict.fromkeys(head.key for head in engine.views.incidents())
@@ -76,7 +82,10 @@ class Recorder(Exporter):
         self._pruner = Pruner()
         engine.trail = engine.trail or Trail()
         database.live_runs.join(session_id)
+        self._adopted = set(self._changed)
+        """Subjects from before the history, whose incidents come into it however old they are."""
         if recorded := steps_recorded(database, session_id):
+            self._adopted.clear()
             # A checkpoint can have passed steps that were still waiting when the process ended.
             self._lost_steps = max(engine.views.steps - engine.trail.count - recorded, 0)
             with suppress(Unavailable):
@@ -101,6 +110,8 @@ class Recorder(Exporter):
     def flush(self, now: float, *, whole: bool = False) -> None:
         trail, self._engine.trail = self._engine.trail or Trail(), Trail()
         self._changed |= dict.fromkeys(trail.with_incidents | self._open_groups if trail.count else ())
+        while self._unstored:
+            self.note(self._unstored.popleft())
         subjects = list(islice(self._changed, None if whole else SUBJECTS_PER_BATCH))
         if trail.count or subjects:
             packed, incidents = PackedTrail(trail, self._packer), self._take_incidents(subjects, now)
@@ -131,8 +142,12 @@ class Recorder(Exporter):
         for key in subjects:
             del self._changed[key]
             self._open_groups.discard(key)
+            # The engine holds an incident for longer than the history, and must not bring back one that has expired.
+            oldest = -inf if key in self._adopted else now - self.retention.days * SECONDS_PER_DAY
+            self._adopted.discard(key)
             for head in views.incidents_of(key):
-                if (head.severity or head.was_stopped) and (incident := views.incident(head, now)):
+                incident = views.incident(head, now) if head.severity or head.was_stopped else None
+                if incident and (head.level or head.trip or _last_change(incident) >= oldest):
                     incidents.append(incident)
                     if incident.conversation.is_group and head.level:
                         self._open_groups.add(key)
@@ -153,6 +168,7 @@ class Recorder(Exporter):
         while excess > 0:
             batch = self._waiting.popleft()
             self._lost_steps += batch.trail.count
+            self._unstored += batch.subjects
             excess -= batch.size
 
     def _write_first(self) -> None:

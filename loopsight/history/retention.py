@@ -8,10 +8,10 @@ from math import inf
 
 from msgspec import Struct
 
+from engine.budgets.days import SECONDS_PER_DAY
 from loopsight.history import blocks, sql
 from loopsight.history.database import Database
 
-DAY = 86_400
 EXPIRY_SECONDS = 60.0
 MAX_LOG_BYTES = 32 << 20
 SLICE_ROWS = 2048
@@ -71,8 +71,8 @@ class Pruner:
             if not self.is_due(now):
                 return
             live = database.live_runs.session_ids()
-            if not database.write_here(partial(_expire, before=now - retention.days * DAY, live=live)):
-                self._next_expiry = now + min(EXPIRY_SECONDS, retention.days * DAY / 10)
+            if not database.write_here(partial(_expire, before=now - retention.days * SECONDS_PER_DAY, live=live)):
+                self._next_expiry = now + min(EXPIRY_SECONDS, retention.days * SECONDS_PER_DAY / 10)
                 self.removed.update(database.write_here(partial(self.make_room, retention=retention)))
             database.shorten_log(retention.idle_log_bytes)
 

@@ -1,5 +1,6 @@
 """The routes that stop a conversation, resume it, and say whether it may go on."""
 
+from collections.abc import Sequence
 from functools import partial
 from time import time
 
@@ -25,11 +26,14 @@ def breaker_routes(run: Run) -> list[web.RouteDef]:
     async def set_stopped(stopped: bool, request: web.Request) -> web.Response:
         id, service = id_from(request.match_info["id"]), _service_of(request)
         found = views.find(id, service, time())
-        if not found and id != DEFAULT_CONVERSATION:
+        idle = [] if found else pipeline.services_in_history(id, service)
+        if not (found or idle) and id != DEFAULT_CONVERSATION:
             raise refusal(web.HTTPNotFound, "unknown conversation", "no conversation, incident or trace has this id")
         if id == ALL_CONVERSATIONS:
             raise refusal(web.HTTPBadRequest, "not a conversation", "use /api/budget/pause and /api/budget/resume")
-        pipeline.set_stopped(id, stopped, service)
+        services: Sequence[str | None] = idle or (service,)
+        for each in services:
+            pipeline.set_stopped(id, stopped, each)
         state = "stop_requested" if stopped else "paused" if views.paused() else "running"
         return await durable_reply(run, {"conversation_id": found[0].id if found else id, "state": state})
 

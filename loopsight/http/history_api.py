@@ -100,7 +100,8 @@ class _Routes:
 
     def _about_incidents(self, request: web.Request, sorts: tuple[str, ...]) -> tuple[str, Query]:
         given = Parameters(request, (*_OF_INCIDENTS, *_LISTS, *self._dimensions))
-        equal = {name: given.text(name) for name in ("service", "cause", "conversation")} | {
+        equal = {name: given.text(name) for name in ("service", "cause")} | {
+            "conversation": id_from(given.text("conversation")),
             "severity": given.choice("severity", incidents.SEVERITIES),
             "failure_class": given.choice("failure_class", (*FAILURE_CLASSES, "manual_stop")),
             "state": given.choice("state", incidents.STATES),

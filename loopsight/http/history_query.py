@@ -3,20 +3,17 @@
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 from math import inf
 
 from aiohttp import web
 from msgspec import json
 
 from compat_http.wire import refusal
-from engine.steps import MAX_NAME_LENGTH, MAX_TIME
+from engine.steps import MAX_NAME_LENGTH, clip
 from loopsight.history.reading.query import Position, Query
+from loopsight.history.reading.times import parse_time
 
 MAX_LIMIT = 1000
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_SECONDS = re.compile(r"([0-9]+(?:\.[0-9]+)?)([smhdw]?)")
 
 
 def invalid(detail: str) -> web.HTTPException:
@@ -87,7 +84,7 @@ class Parameters:
             after,
             since,
             until,
-            self.text("q"),
+            clip(self.text("q")),
             {name: value for name, value in equal.items() if value},
             {name: value for name in dimensions if (value := self.text(name))},
         )
@@ -95,14 +92,8 @@ class Parameters:
     def _time(self, name: str, default: float, now: float) -> float:
         if not (value := self.text(name)):
             return default
-        if match := _SECONDS.fullmatch(value):
-            seconds = float(match[1]) * _UNITS.get(match[2], 1)
-            if seconds > MAX_TIME:
-                raise invalid(f"{name} is too large; a number is in seconds since 1970, not milliseconds")
-            return now - seconds if match[2] else seconds
         try:
             # The plus of a time zone arrives as a space unless it was escaped.
-            moment = datetime.fromisoformat(re.sub(r"(:[0-9.]+) (?=[0-9:]{4,5}$)", r"\1+", value))
-        except ValueError:
-            raise invalid(f"{name} must be seconds since 1970, an ISO 8601 time, or a duration such as 7d") from None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            return parse_time(re.sub(r"(:[0-9.]+) (?=[0-9:]{4,5}$)", r"\1+", value), now)
+        except ValueError as error:
+            raise invalid(f"{name} {error}") from None

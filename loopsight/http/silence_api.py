@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Meta, Struct, structs
 
 from compat_http.wire import refusal, reply
-from engine.steps import MAX_TIME
+from engine.steps import MAX_TIME, clip, clip_id
 from exporters.silences import LABELS, Matcher, Silence
 from loopsight.history.triage_rows import EXPIRED_KEPT_SECONDS, store_silence
 from loopsight.http.requests import database_of, read_body
@@ -62,7 +62,9 @@ def silence_routes(run: Run, dimensions: tuple[str, ...]) -> list[web.RouteDef]:
         if not asked.id and sum(each.ends > now for each in run.triage.silences) >= MAX_SILENCES:
             raise refusal(web.HTTPBadRequest, INVALID, f"{MAX_SILENCES:,} silences are in force; end some first")
         id = known(asked.id).id if asked.id else str(uuid4())
-        return await keep(Silence(id, asked.matchers, starts, ends, now, asked.comment, asked.created_by))
+        return await keep(
+            Silence(id, tuple(map(_as_stored, asked.matchers)), starts, ends, now, asked.comment, asked.created_by)
+        )
 
     async def expire(request: web.Request) -> web.Response:
         silence, now = known(request.match_info["id"]), time()
@@ -104,6 +106,12 @@ def _check_matchers(matchers: tuple[Matcher, ...], names: tuple[str, ...]) -> No
     if all(matcher.matches({}) for matcher in matchers):
         detail = "at least one matcher must not match an empty label, or it could silence everything by accident"
         raise refusal(web.HTTPBadRequest, INVALID, detail)
+
+
+def _as_stored(matcher: Matcher) -> Matcher:
+    """A long name, or a URL, is known only in its shortened form."""
+    shorten = clip_id if matcher.name == "conversation_id" else clip
+    return matcher if matcher.is_regex else structs.replace(matcher, value=shorten(matcher.value))
 
 
 def _seconds(moment: Moment, name: str) -> float:

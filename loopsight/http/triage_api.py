@@ -50,13 +50,15 @@ def triage_routes(run: Run) -> list[web.RouteDef]:
         from loopsight.tune.suggest import suggest  # Few services ever need it, and all would start later.
 
         id, note, head = await mark(request, "dismissed")
+        lifted = False
         if head:
             run.dismiss(head)
+            after = run.views.incident_head(head.key, head.number)
+            lifted = bool(head.trip) and not (after and after.trip)
         suggestion = None
         # The dismissal stands whether or not the history can be read just now.
         with database_of(run) as database, suppress(Unavailable):
             suggestion = await asyncio.to_thread(suggest, database, id, run.pipeline.configuration)
-        lifted = bool(head and head.trip)
         return await durable_reply(run, {"id": id, "dismissed": note, "stop_lifted": lifted, "suggestion": suggestion})
 
     return [

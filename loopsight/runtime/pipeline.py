@@ -83,6 +83,11 @@ class Pipeline:
         known = self._keeper.known_as(ids, service) if self._keeper and self.views.has_daily_stops else {}
         return {id: self.views.verdict(id, service, known.get(id, ())) for id in ids}
 
+    def services_in_history(self, id: str, service: str | None) -> list[str]:
+        """Those that had a conversation with this id."""
+        known = self._keeper.known_as([id], service) if self._keeper else {}
+        return [service for service, _ in known.get(id, ()) if service]
+
     def finish(self, waiting_steps: Sequence[Step] = ()) -> None:
         """The ending is provisional: a restart goes on from the moment before it."""
         if self._timeline:

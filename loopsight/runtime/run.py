@@ -24,7 +24,8 @@ from loopsight.config.settings import Settings, UsageError
 from loopsight.history import backfill
 from loopsight.history.database import NAME as HISTORY
 from loopsight.history.database import Database, Unavailable
-from loopsight.history.recorder import Recorder, Retention
+from loopsight.history.recorder import Recorder
+from loopsight.history.retention import Retention
 from loopsight.history.triage_rows import load_triage
 from loopsight.runtime import opening
 from loopsight.runtime.faults import Faults
@@ -181,6 +182,9 @@ class Run:
         """A run that will be carried on gets its waiting steps back then, so they are not yet history."""
         if self.recorder and self.journal:
             self.recorder.flush(time(), whole=True)
+        if self.stops:
+            # A stop is stored with its conversation's totals, which would then have those steps twice.
+            self.pipeline.exporters.remove(self.stops)
         self.pipeline.finish(waiting_steps)
         if self.recorder and not self.journal:
             self.recorder.flush(time(), whole=True)

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from engine.views import EXCUSED_SECONDS
 from loopsight.tune.stored import StoredIncident
-from loopsight.tune.trial import EXCUSED_SECONDS, SLACK_SECONDS, Replayed, Subject
+from loopsight.tune.trial import SLACK_SECONDS, Replayed, Subject
 
 _Other = TypeVar("_Other", StoredIncident, Replayed)
 Pair = tuple[StoredIncident | None, Replayed | None, Replayed | None]

@@ -8,14 +8,13 @@ from msgspec import Struct
 from engine.core import OnFault
 from engine.findings import NOTICE
 from engine.inputs import Configuration, Dismiss, Finish, Steps, Stop
-from engine.views import Change, IncidentHead
+from engine.views import EXCUSED_SECONDS, Change, IncidentHead
 from exporters.causes import shared_cause
 from loopsight.tune.replayer import Replayer
 from loopsight.tune.stored import StoredIncident
 
 SLACK_SECONDS = 30.0
 """By so much may a replay's ticks move an alert."""
-EXCUSED_SECONDS = 86_400
 """For so long does a dismissal keep the same trouble from alerting."""
 
 Subject = tuple[str, str]

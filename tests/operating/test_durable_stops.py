@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from contextlib import closing
 
 import pytest
@@ -11,7 +12,7 @@ from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from tests.operating.rig import end, limit_files, spend, stop, verdicts, webhook
-from tests.service import ROOT, eventually, running
+from tests.service import PATIENCE, ROOT, eventually, running
 
 
 def fill_up(service):
@@ -21,8 +22,15 @@ def fill_up(service):
     limit_files(service, 20_000)
 
 
+@pytest.fixture
+def one_day():
+    """A daily stop lifts at midnight, so a test of one begins after that if it is near."""
+    left = 86_400 - time.time() % 86_400
+    time.sleep(left if left < PATIENCE else 0)
+
+
 @pytest.mark.parametrize("how", ["terminate", "kill"])
-def test_stops_and_resumes_outlast_a_full_disk(tmp_path, how):
+def test_stops_and_resumes_outlast_a_full_disk(tmp_path, how, one_day):
     flags = ("--prevent-cyclic-delegation", "--prevent=budget_exceeded", "--service-budget-tokens=500")
     with running("serve", *flags, log_dir=tmp_path) as service:
         stop(service, "resumed", "again", "stays")
@@ -55,7 +63,7 @@ def test_stops_and_resumes_outlast_a_full_disk(tmp_path, how):
         assert (set(verdicts(service, *ids)), service.summary()["health"]["faults"]) == ({200}, 0)
 
 
-def test_a_daily_stop_that_was_repeated_by_hand_on_a_full_disk_stays_one_by_hand(tmp_path):
+def test_a_daily_stop_that_was_repeated_by_hand_on_a_full_disk_stays_one_by_hand(tmp_path, one_day):
     flags = ("--prevent=budget_exceeded", "--service-budget-tokens=500")
     with running("serve", *flags, log_dir=tmp_path) as service:
         spend(service, "spender")

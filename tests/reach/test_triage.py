@@ -82,6 +82,7 @@ async def test_dismissing_a_loop_does_not_refill_a_budget():
     [
         (Matcher("tool", "billing"), {"c2"}),
         (Matcher("tool", "bill", is_regex=True), {"c1", "c2"}),
+        (Matcher("cause", r"(\w+-?)+(\w+-?)+-staging", is_regex=True), {"c1", "c2"}),
         (Matcher("version", "2\\..*", is_regex=True), {"c1"}),
         (Matcher("conversation_id", "c1", is_equal=False), {"c1"}),
         (Matcher("severity", "warning"), set()),

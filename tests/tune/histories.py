@@ -12,7 +12,8 @@ from engine.steps import known_at
 from loopsight.config import configure
 from loopsight.config.yaml_file import read_mapping
 from loopsight.history.database import Database
-from loopsight.history.recorder import Recorder, Retention
+from loopsight.history.recorder import Recorder
+from loopsight.history.retention import Retention
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.storage.disk import DiskHealth

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from engine.steps import MAX_TIME
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_SECONDS = re.compile(r"([0-9]+(?:\.[0-9]+)?)([smhdw]?)")
+_SECONDS = re.compile(r"(?!20[0-9]{6}$)([0-9]+(?:\.[0-9]+)?)([smhdw]?)")
+"""Not a date without its dashes."""
 
 
 def parse_time(text: str, now: float) -> float:
