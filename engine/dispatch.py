@@ -9,6 +9,7 @@ from engine.alerting.incidents import Incidents
 from engine.alerting.lifecycle import Lifecycle
 from engine.detectors import explosion
 from engine.detectors.base import Detector
+from engine.detectors.budget import Budget
 from engine.detectors.cycle import Cycles
 from engine.detectors.groups import GroupDetectors
 from engine.detectors.overruling import regrade
@@ -49,6 +50,7 @@ class Dispatcher:
         self._on_timer = overriding(Detector.on_timer)
         self._on_graph_timer = overriding(Detector.on_graph_timer)
         self._on_resolved = overriding(Detector.on_resolved)
+        self._budgets = [detector for detector in detectors if isinstance(detector, Budget)]
         self._groups = groups
         self._ledger = ledger
         self._incidents = incidents
@@ -179,6 +181,9 @@ class Dispatcher:
         tracking.run_end(conversation)
         if step.dimensions:
             self._groups.daily_budgets.attribute(step, conversation, rules)
+        for budget in self._budgets if step.named_late and step.earlier_id else ():
+            for finding, of_agent in budget.take_over_run(step, conversation):
+                self._report(conversation, finding, now, of_agent)
         self._detect(self._on_boundary, step, conversation, now, rules)
 
     def _detect(

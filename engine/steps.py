@@ -192,6 +192,14 @@ class UserTurn(BaseStep, tag="user"):
 class RunEnd(BaseStep, tag="end"):
     """A run of the conversation ended, so none of its calls is still awaited."""
 
+    named_late: bool = False
+    """Steps of the run went to the conversation whose id is `trace`, before it was known that they are this one's."""
+
+    @property
+    def earlier_id(self) -> str:
+        """Of that conversation, if there is one."""
+        return self.trace if self.named_late and self.trace != self.conversation else ""
+
 
 Step = Delegation | Return | ModelCall | ToolCall | UserTurn | RunEnd
 

@@ -83,8 +83,11 @@ class Book:
                 if scopes.conversations:
                     yield 0, CONVERSATION, step.conversation
                 yield from scopes.daily_keys(step, day)
-            elif scopes and scopes.dimensions and type(step) is RunEnd:
-                yield from scopes.daily_keys(step, day)
+            elif scopes and type(step) is RunEnd:
+                if scopes.conversations and step.earlier_id:
+                    yield from ((0, CONVERSATION, id) for id in (step.earlier_id, step.conversation))
+                if scopes.dimensions:
+                    yield from scopes.daily_keys(step, day)
 
     def lacking(self, keys: Iterable[SheetKey]) -> list[SheetKey]:
         scopes = self.scopes

@@ -84,6 +84,17 @@ class Sheet(Struct, array_like=True, gc=False):
         after = tally.agents[call.agent] = plus(before or NOTHING, spent)
         return after
 
+    def take_over(self, tally: Tally, spent: Tally) -> int:
+        """Adds another sheet's tally to one of its own. Returns for how many agents there was no room."""
+        tally.count, left_out = plus(tally.count, spent.count), 0
+        for agent, count in spent.agents.items():
+            if agent in tally.agents or self.names < MAX_NAMES:
+                self.names += agent not in tally.agents
+                tally.agents[agent] = plus(tally.agents.get(agent, NOTHING), count)
+            else:
+                left_out += 1
+        return left_out
+
     def clear(self, tally: Tally) -> None:
         self.names -= len(tally.agents)
         tally.count, tally.agents = NOTHING, {}

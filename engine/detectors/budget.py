@@ -1,11 +1,11 @@
 """budget_exceeded: a conversation, or an agent in it, passed what the user allows it."""
 
-from engine.budgets.sheet import CONVERSATION, Count
+from engine.budgets.sheet import CONVERSATION, Count, Tally
 from engine.detectors.base import Detector
 from engine.findings import CRITICAL, Finding, Trigger
 from engine.rules import Rules
 from engine.state.conversation import Conversation
-from engine.steps import ModelCall
+from engine.steps import ModelCall, RunEnd
 
 Triggers = tuple[Trigger, Trigger]
 """For dollars and for tokens."""
@@ -34,15 +34,43 @@ class Budget(Detector):
             return None
         sheet = book.sheet((0, CONVERSATION, conversation.id))
         tally = sheet.tally(conversation.service, conversation.other_services, conversation.trace)
-        of_agent = tally and sheet.charge(tally, step)
+        of_agent = sheet.charge(tally, step) if tally else None
         book.save(sheet, conversation.heard)
         if of_agent is None:
             self.count_eviction("budgets")
-        if tally and (over := excess(tally.count, rules.budget_usd, rules.budget_tokens)):
-            return finding_of(over, OF_CONVERSATION, step)
-        if of_agent and (over := excess(of_agent, rules.agent_budget_usd, rules.agent_budget_tokens)):
-            return finding_of(over, OF_AGENT, step, step.agent)
-        return None
+        return _judge(tally, of_agent, step, rules) if tally else None
+
+    def take_over_run(self, step: RunEnd, conversation: Conversation) -> list[tuple[Finding, Rules]]:
+        """Moves what a run spent before it was named, so that it counts once. Each agent is judged by its own rules."""
+        book = self.budgets
+        if book.scopes is None or not book.scopes.conversations:
+            return []
+        earlier = book.sheet((0, CONVERSATION, step.earlier_id))
+        if not earlier.tallies:
+            return []
+        sheet = book.sheet((0, CONVERSATION, conversation.id))
+        tally = sheet.tally(conversation.service, conversation.other_services, conversation.trace)
+        agents: list[str] = []
+        for spent in earlier.tallies.values():
+            agents += spent.agents
+            self.count_eviction("budgets", sheet.take_over(tally, spent) if tally else 1)
+            earlier.clear(spent)
+        book.save(earlier, conversation.heard)
+        book.save(sheet, conversation.heard)
+        found = []
+        for agent in agents:
+            call, rules = ModelCall(step.time, step.service, conversation.id, agent), self.rules_of(step.service, agent)
+            if tally and (finding := _judge(tally, tally.agents.get(agent), call, rules)):
+                found.append((finding, rules))
+        return found
+
+
+def _judge(tally: Tally, of_agent: Count | None, step: ModelCall, rules: Rules) -> Finding | None:
+    if over := excess(tally.count, rules.budget_usd, rules.budget_tokens):
+        return finding_of(over, OF_CONVERSATION, step)
+    if of_agent and (over := excess(of_agent, rules.agent_budget_usd, rules.agent_budget_tokens)):
+        return finding_of(over, OF_AGENT, step, step.agent)
+    return None
 
 
 def excess(count: Count, usd: float | None, tokens: float | None) -> tuple[int, float, float] | None:

@@ -19,6 +19,8 @@ MEMBERS = f"conversations NOT INDEXED ON {_IN_BLOCK}"
 """Joins a block to its conversations."""
 FIGURES_OF_MEMBERS = f"conversations INDEXED BY conversation_figures ON {_IN_BLOCK}"
 """The same, where a figure rules out most of them."""
+NAME = "coalesce(part_of, id)"
+"""What a conversation is searched by, besides its traces. The id of a run that was named late is among those."""
 PIECE_BYTES = 8192
 """Ids are added to a block's last piece until it is so long."""
 
@@ -35,7 +37,7 @@ _REBUILD = (
     f"DELETE FROM blocks WHERE block IN {_GIVEN} AND NOT EXISTS (SELECT 1 FROM (SELECT 1) JOIN {MEMBERS})",
     f"DELETE FROM block_ids WHERE block IN {_GIVEN}",
     f"DELETE FROM block_labels WHERE block IN {_GIVEN}",
-    f"""INSERT INTO block_ids SELECT block, 0, CAST(lower(group_concat(id, x'0a')) AS BLOB)
+    f"""INSERT INTO block_ids SELECT block, 0, CAST(lower(group_concat({NAME}, x'0a')) AS BLOB)
         FROM blocks CROSS JOIN {MEMBERS} WHERE block IN {_GIVEN} GROUP BY block""",
     f"""INSERT INTO block_ids SELECT block, 1, CAST(group_concat(traces.trace, '') AS BLOB)
         FROM blocks CROSS JOIN {MEMBERS} CROSS JOIN traces ON conversation = number

@@ -7,7 +7,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from engine.spend import Usage
-from engine.steps import Dimensions, ModelCall, ToolCall
+from engine.steps import Dimensions, ModelCall, RunEnd, ToolCall
 from engine.trail import Taken, Trail
 from loopsight.history import blocks, sql
 from loopsight.history.chunks import MAX_STEPS, Packer
@@ -24,6 +24,10 @@ _CONVERSATIONS = f"""
         trace = coalesce(nullif(excluded.trace, ''), trace),
         began = min(began, excluded.began), last_step = max(last_step, excluded.last_step), arrived = excluded.arrived,
         {", ".join(f"{name} = {name} + excluded.{name}" for name in _ADDED)}"""
+
+_NAME_RUNS = """UPDATE conversations SET part_of = column2, part_of_service = column3 FROM (ROWS) WHERE id = column1"""
+_NAMED_RUNS = """SELECT json_group_array(json_array(number, part_of))
+    FROM (ROWS) CROSS JOIN conversations ON id = column1"""
 
 
 class _Part(Struct, gc=False):
@@ -42,6 +46,8 @@ class PackedTrail:
 
     def __init__(self, trail: Trail, packer: Packer) -> None:
         self._spend: dict[SpendKey, Usage] = {}
+        self._named_late: list[tuple[str, str, str]] = []
+        """The id that each such run had, and the id and the service of its conversation."""
         self._parts = [self._part(id, service, steps, packer) for (id, service), steps in trail.steps.items()]
 
     def store(self, connection: sqlite3.Connection, now: float) -> None:
@@ -71,6 +77,10 @@ class PackedTrail:
         sql.insert(connection, _CONVERSATIONS, rows)
         sql.insert(connection, "INSERT INTO chunks ROWS", chunks)
         sql.insert(connection, "INSERT OR IGNORE INTO traces ROWS", traces)
+        if self._named_late:
+            sql.insert(connection, _NAME_RUNS, self._named_late)
+            for number, name in sql.look_up(connection, _NAMED_RUNS, self._named_late):
+                new_ids[number >> blocks.BITS].append(name)
         blocks.extend(connection, labels, new_ids, new_traces)
         book_spend(connection, self._spend, now)
 
@@ -94,6 +104,8 @@ class PackedTrail:
                 (spend.get(key) or spend.setdefault(key, Usage())).add(step)
             elif type(step) is ToolCall:
                 tool_calls += 1
+            elif type(step) is RunEnd and step.earlier_id:
+                self._named_late.append((step.earlier_id, id, service))
         row = (
             *(id, service, as_json(dimensions), trace, began, last if last < arrived else arrived, arrived),
             *(len(steps), tool_calls, usage.llm_calls, usage.input_tokens, usage.output_tokens),

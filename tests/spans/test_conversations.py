@@ -72,8 +72,23 @@ def test_an_id_that_comes_only_at_the_end_does_not_split_a_long_run():
     for number in range(10):
         driver.send(chat(number, number + 1, parent=root)).wait()
     driver.send(chat(11, 12, parent=root), root).wait()
-    assert {step.conversation for step in driver.steps} == {root["traceId"]}
-    assert len(driver.of(RunEnd)) == 1
+    assert {step.conversation for step in driver.steps[:-1]} == {root["traceId"]}
+    ends = [(end.conversation, end.earlier_id) for end in driver.of(RunEnd)]
+    assert ends == [(root["traceId"], ""), ("c", root["traceId"])]
+
+
+def test_a_run_that_goes_on_under_its_late_id_ends_there_once():
+    root, driver = span("request", 0, 99, {ID: "c"}), Driver()
+    driver.send(chat(0, 1, parent=root)).wait().send(chat(2, 3, parent=root), root).wait()
+    ends = [(end.conversation, end.earlier_id) for end in driver.of(RunEnd)]
+    assert ends == [(root["traceId"], ""), ("c", root["traceId"])]
+
+
+def test_a_run_is_not_named_late_by_an_id_in_time_or_by_one_of_several():
+    root, batch, driver = span("request", 0, 9, {ID: "c"}), span("batch", 0, 9), Driver()
+    driver.send(chat(0, 1, parent=root), root, chat(0, 1, parent=batch)).wait()
+    driver.send(chat(2, 3, {ID: "one"}, parent=batch), chat(4, 5, {ID: "two"}, parent=batch), batch).wait()
+    assert [end.named_late for end in driver.of(RunEnd)] == [False] * 4
 
 
 def test_sessions_in_one_trace_stay_apart_and_a_callee_joins_its_caller():

@@ -65,6 +65,10 @@ def move(chance, pipeline, clock):
         "end": [RunEnd(*where)],
     }
     steps["model"][0].dimensions = (("version", a),)
+    if word == "x":
+        trace = f"{chance.randrange(3):032x}"
+        steps["user"].append(ModelCall(*where[:2], trace, a, trace, input_tokens=4000, usd=1.0))
+        steps["end"] = [RunEnd(*where, trace, named_late=True)]
     (kind,) = chance.choices(
         [*steps, "wait", "stop", "resume", "pause", "set", "dismiss"], [9, 5, 3, 25, 20, 2, 1, 2, 1, 4, 1, 1, 1]
     )

@@ -18,7 +18,7 @@ GROWTH = 4
 _TRACE_ID = re.compile("[0-9a-fA-F]{32}")
 _PLAIN = (
     *("id", "service", "began", "last_step", "llm_calls", "tool_calls", "input_tokens", "output_tokens", "tokens"),
-    *("usd", "unpriced_tokens", "wasted_usd", "dimensions"),
+    *("usd", "unpriced_tokens", "wasted_usd", "dimensions", "part_of"),
 )
 _OWN_INCIDENTS = "FROM incidents WHERE conversation_id = conversations.id AND service = conversations.service"
 _DERIVED = {
@@ -30,6 +30,10 @@ _DERIVED = {
     "wasted_tokens": f"iif(incidents, (SELECT sum(wasted_tokens) {_OWN_INCIDENTS} AND dismissed IS NULL), 0)",
 }
 
+_SPENT = ("llm_calls", "tool_calls", "input_tokens", "output_tokens", "tokens", "usd", "unpriced_tokens")
+_OF_LATE_RUNS = f"""SELECT min(began), {", ".join(f"sum({name})" for name in _SPENT)}
+    FROM conversations WHERE part_of = ? AND part_of_service = ?"""
+
 
 def find(connection: sqlite3.Connection, query: Query) -> Page:
     where = Where(query)
@@ -37,21 +41,27 @@ def find(connection: sqlite3.Connection, query: Query) -> Page:
     if query.since > -inf or query.until < inf:
         where.add("last_step >= :since AND began < :until", since=query.since, until=query.until)
     where.dimensions(query.dimensions)
-    where.search("id", "number")
+    where.search(blocks.NAME, "number")
     numbers = _best(connection, query, where)
     last = None
     if len(numbers) > query.limit:
         del numbers[query.limit :]
         rank = connection.execute(f"SELECT {query.sort} FROM conversations WHERE number = ?", numbers[-1:]).fetchone()
         last = Position(rank[0], numbers[-1])
-    return Page(rows_of(connection, numbers), last)
+    return Page(_own_rows(connection, numbers), last)
 
 
 def named(connection: sqlite3.Connection, id: str, service: str | None) -> list[int]:
-    """The conversations with this id, or else with this trace. The latest comes first."""
+    """The conversations with this id and then their runs that were named late, or else those with this trace.
+
+    The latest comes first.
+    """
     query = """SELECT number FROM conversations WHERE id = :id AND service = coalesce(:service, service)
         ORDER BY last_step DESC LIMIT 100"""
     numbers = sql.column(connection, query, {"id": id, "service": service})
+    query = """SELECT number FROM conversations WHERE part_of = :id
+        AND part_of_service = coalesce(:service, part_of_service) ORDER BY number DESC LIMIT 100"""
+    numbers += sql.column(connection, query, {"id": id, "service": service})
     if numbers or not _TRACE_ID.fullmatch(id):
         return numbers
     query = f"""SELECT number FROM
@@ -62,6 +72,16 @@ def named(connection: sqlite3.Connection, id: str, service: str | None) -> list[
 
 
 def rows_of(connection: sqlite3.Connection, numbers: list[int]) -> list[Row]:
+    """The first has the spend of its runs that were named late as well. In a list, each row has only its own."""
+    first, *others = _own_rows(connection, numbers)
+    began, *spent = connection.execute(_OF_LATE_RUNS, (first["id"], first["service"])).fetchone()
+    if began is not None:
+        first |= {name: (first[name] or 0) + more for name, more in zip(_SPENT, spent, strict=True)}
+        first |= {"began": min(first["began"], began), "usd": dollars(first["usd"], first["unpriced_tokens"])}
+    return [first, *others]
+
+
+def _own_rows(connection: sqlite3.Connection, numbers: list[int]) -> list[Row]:
     derived = ", ".join(f"{expression} AS {name}" for name, expression in _DERIVED.items())
     query = f"""SELECT conversations.*, {derived} FROM (SELECT key AS place, value FROM json_each(:numbers))
         CROSS JOIN conversations ON number = value ORDER BY place"""

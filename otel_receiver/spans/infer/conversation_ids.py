@@ -27,6 +27,8 @@ class ConversationIds(Struct, gc=False):
     """The spans name more than one conversation."""
     _unnamed_steps: int = 0
     """Steps that went out under the trace's id, for want of a conversation's."""
+    unnamed_service: str = ""
+    """That of the first of those."""
 
     def add(self, spans: Iterable[SpanRecord]) -> None:
         for span in spans:
@@ -42,10 +44,16 @@ class ConversationIds(Struct, gc=False):
             if span.service not in self.services and len(self.services) < _MAX_SERVICES:
                 self.services += (span.service,)
 
+    def late(self, root: SpanRecord) -> str:
+        """The id that came after steps had gone out without one. Of several, only the root's speaks for the run."""
+        is_clear = not self._mixed or root.conversation == self.outermost
+        return self.outermost if self._unnamed_steps and is_clear else ""
+
     def for_step(self, span: SpanRecord) -> str:
         conversation = self.outermost
         if not conversation:
             conversation = self._tree.id
+            self.unnamed_service = self.unnamed_service or span.service
             self._unnamed_steps += 1
         elif self._unnamed_steps >= _SETTLED_STEPS:  # An id that comes this late would cut the run's evidence in two.
             conversation = self._tree.id

@@ -180,5 +180,9 @@ class TraceRules(Struct, frozen=True, gc=False):
     def _end(self, root: SpanRecord) -> None:
         context = self._context
         self._user_turns.decide(root)
-        for conversation in context.ids.used:
-            context.emit(RunEnd(context.tree.outline.end, root.service, conversation, "", root.trace, root.id))
+        ids, end = context.ids, context.tree.outline.end
+        late = ids.late(root)
+        for conversation in ids.used:
+            context.emit(RunEnd(end, root.service, conversation, "", root.trace, root.id, conversation == late))
+        if late and late not in ids.used:
+            context.emit(RunEnd(end, ids.unnamed_service, late, "", root.trace, root.id, named_late=True))

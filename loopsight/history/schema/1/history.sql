@@ -14,6 +14,8 @@ CREATE TABLE conversations (
     service TEXT NOT NULL,
     dimensions TEXT NOT NULL, -- A JSON object, of its latest step that had any.
     id TEXT NOT NULL,
+    part_of TEXT, -- Of a run that was named too late, and so has its trace's id: the id that it was given.
+    part_of_service TEXT,
     trace TEXT NOT NULL, -- The latest.
     arrived REAL NOT NULL, -- Of its latest step, by our own clock. Retention goes by this.
     llm_calls INTEGER NOT NULL,
@@ -25,6 +27,7 @@ CREATE TABLE conversations (
 );
 -- A narrow copy of the figures that do not follow the order of the rows. New entries go at its end, so it costs little.
 CREATE INDEX conversation_figures ON conversations (number, usd, tokens, steps, wasted_usd);
+CREATE INDEX runs_named_late ON conversations (part_of, part_of_service) WHERE part_of IS NOT NULL;
 CREATE TABLE traces (conversation INTEGER NOT NULL, trace BLOB NOT NULL, PRIMARY KEY (conversation, trace)) WITHOUT ROWID;
 
 -- Runs of a conversation's steps, packed as chunks.py says. Steps are numbered from 1.
