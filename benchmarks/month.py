@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.traffic import batched
+from engine.budgets.days import SECONDS_PER_DAY
 from engine.steps import Content, ModelCall, Step, ToolCall, UserTurn
 from engine.trail import Judged, Taken, Trail
 from engine.views import IncidentView
@@ -21,13 +22,13 @@ from loopsight.config import configure
 from loopsight.history.chunks import Packer
 from loopsight.history.conversation_rows import PackedTrail
 from loopsight.history.incident_rows import store_incidents
-from loopsight.history.retention import DAY, Pruner
+from loopsight.history.retention import Pruner
 from loopsight.runtime.faults import Faults
 from loopsight.runtime.prices import Pricer
 from loopsight.runtime.run import Run
 from tests.story import Story
 
-SECONDS = 29.9 * DAY
+SECONDS = 29.9 * SECONDS_PER_DAY
 TENANTS = 100_000
 SERVICES = 12
 INCIDENT_EVERY = 25
