@@ -1,18 +1,13 @@
 """A run of steps as it is stored: MessagePack, with the timeline's names, under zstd."""
 
 import sqlite3
-import sys
 from collections.abc import Iterator, Sequence
 
 from msgspec import msgpack
 
 from engine.trail import Taken
 from loopsight.history import sql
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from otel_receiver.compression import zstd
 
 MAX_STEPS = 256
 

@@ -14,6 +14,8 @@ from loopsight.history.sql import Row
 SORTS = blocks.FIGURES
 FIRST_BLOCKS = 12
 GROWTH = 4
+COMMON_WITHIN_BLOCKS = 6
+"""For each row of a page. A text that fills the page within so many is common."""
 
 _TRACE_ID = re.compile("[0-9a-fA-F]{32}")
 _PLAIN = (
@@ -102,27 +104,57 @@ def _best(connection: sqlite3.Connection, query: Query, where: Where) -> list[in
     in_range = f"""SELECT block FROM blocks WHERE most_last_step >= :since AND least_began < :until
         AND (least_{sort}, block << {blocks.BITS}) < (:rank, :tie) ORDER BY most_{sort} DESC, block DESC"""
     candidates = sql.column(connection, in_range, values)
-    in_block = _in_block(query)
-    members = blocks.MEMBERS if sort in ("last_step", "began") else blocks.FIGURES_OF_MEMBERS
-    among = f"""
-        SELECT {sort} AS rank, number FROM conversations WHERE number IN (SELECT value FROM json_each(:best))
-        UNION ALL SELECT {sort}, number FROM (
-            SELECT block FROM json_each(:blocks) CROSS JOIN blocks ON block = json_each.value
-            WHERE (most_{sort}, (block + 1) << {blocks.BITS}) > (:floor, :floor_tie) AND {in_block} LIMIT -1
-        ) CROSS JOIN {members}
-        WHERE {sort} >= :floor AND {sort} <= :rank AND ({sort} > :floor OR number > :floor_tie)
-            AND ({sort} < :rank OR number < :tie) AND {where}"""
-    best = f"""SELECT json_group_array(number), min(rank)
-        FROM (SELECT * FROM ({among}) ORDER BY rank DESC, number DESC LIMIT {query.limit + 1})"""
-    values |= in_block.values | {"best": "[]", "floor": -inf, "floor_tie": 0}
-    numbers, count = [], FIRST_BLOCKS
+    values |= {"best": "[]", "floor": -inf, "floor_tie": 0}
+    numbers: list[int] = []
+    count, read, is_common = FIRST_BLOCKS, 0, False
     while candidates:
-        values["blocks"] = sql.array(sorted(candidates[:count], reverse=True))
-        values["best"], least = connection.execute(best, values).fetchone()
+        # Scanning the ids rules out few blocks where many of them match, and the rank then rules out more.
+        in_block = _in_block(query)
+        members = _matching_members(query, in_block) if query.q and not is_common else _members(sort)
+        values |= in_block.values | {"blocks": sql.array(sorted(candidates[:count], reverse=True))}
+        values["best"], least = connection.execute(_statement(query, where, in_block, members), values).fetchone()
+        read += count
         if len(numbers := json.decode(str(values["best"]), type=list[int])) > query.limit:
             values |= {"floor": least, "floor_tie": numbers[-1]}
+            is_common |= read <= COMMON_WITHIN_BLOCKS * query.limit
         candidates, count = candidates[count:], count * GROWTH
     return numbers
+
+
+def _statement(query: Query, where: Where, in_block: Where, members: str) -> str:
+    sort = query.sort
+    return f"""
+        WITH chosen AS MATERIALIZED (
+            SELECT block FROM json_each(:blocks) CROSS JOIN blocks ON block = json_each.value
+            WHERE (most_{sort}, (block + 1) << {blocks.BITS}) > (:floor, :floor_tie) AND {in_block}
+        )
+        SELECT json_group_array(number), min(rank) FROM (
+            SELECT {sort} AS rank, number FROM conversations WHERE number IN (SELECT value FROM json_each(:best))
+            UNION ALL SELECT {sort}, number FROM {members}
+            WHERE {sort} >= :floor AND {sort} <= :rank AND ({sort} > :floor OR number > :floor_tie)
+                AND ({sort} < :rank OR number < :tie) AND {where}
+            ORDER BY rank DESC, number DESC LIMIT {query.limit + 1}
+        )"""
+
+
+def _members(sort: str) -> str:
+    return f"chosen CROSS JOIN {blocks.MEMBERS if sort in ('last_step', 'began') else blocks.FIGURES_OF_MEMBERS}"
+
+
+def _matching_members(query: Query, where: Where) -> str:
+    """Each kind of id is searched one by one only in the blocks whose joined ids have the text."""
+    pieces = "SELECT DISTINCT block FROM chosen CROSS JOIN block_ids USING (block) WHERE of_traces"
+    found = f"""SELECT number AS found FROM ({pieces} = 0 AND instr(ids, CAST(:q AS BLOB)))
+        CROSS JOIN {blocks.MEMBERS} WHERE instr(lower(id), :q)"""
+    if where.may_be_trace:
+        # The digits begin with a byte or in its middle. Their whole bytes are quick to look for.
+        even, odd = (bytes.fromhex(digits[: len(digits) // 2 * 2]) for digits in (query.q, query.q[1:]))
+        where.values |= {"even": even, "odd": odd}
+        found += f""" UNION SELECT conversation
+            FROM ({pieces} = 1 AND (instr(ids, :even) OR instr(ids, :odd)) AND instr(hex(ids), :hex))
+            CROSS JOIN traces ON conversation BETWEEN block << {blocks.BITS} AND ((block + 1) << {blocks.BITS}) - 1
+            WHERE instr(hex(trace), :hex)"""
+    return f"({found}) CROSS JOIN conversations ON number = found"
 
 
 def _in_block(query: Query) -> Where:
@@ -132,13 +164,4 @@ def _in_block(query: Query) -> Where:
         label = f"(own.block, name, own.value) = (blocks.block, :name{place}, :value{place})"
         where.add(f"EXISTS (SELECT 1 FROM block_labels AS own WHERE {label})")
         where.values |= {f"name{place}": name, f"value{place}": value}
-    if query.q:
-        pieces = "EXISTS (SELECT 1 FROM block_ids AS own WHERE own.block = blocks.block AND of_traces"
-        found = f"{pieces} = 0 AND instr(ids, CAST(:q AS BLOB)))"
-        if where.may_be_trace:
-            # The digits begin with a byte or in its middle. Their whole bytes are quick to look for.
-            even, odd = (bytes.fromhex(digits[: len(digits) // 2 * 2]) for digits in (query.q, query.q[1:]))
-            found += f" OR {pieces} = 1 AND (instr(ids, :even) OR instr(ids, :odd)) AND instr(hex(ids), :hex))"
-            where.values |= {"even": even, "odd": odd}
-        where.add(found)
     return where
