@@ -145,7 +145,7 @@ def _matching_members(query: Query, where: Where) -> str:
     """Each kind of id is searched one by one only in the blocks whose joined ids have the text."""
     pieces = "SELECT DISTINCT block FROM chosen CROSS JOIN block_ids USING (block) WHERE of_traces"
     found = f"""SELECT number AS found FROM ({pieces} = 0 AND instr(ids, CAST(:q AS BLOB)))
-        CROSS JOIN {blocks.MEMBERS} WHERE instr(lower(id), :q)"""
+        CROSS JOIN {blocks.MEMBERS} WHERE instr(lower({blocks.NAME}), :q)"""
     if where.may_be_trace:
         # The digits begin with a byte or in its middle. Their whole bytes are quick to look for.
         even, odd = (bytes.fromhex(digits[: len(digits) // 2 * 2]) for digits in (query.q, query.q[1:]))
