@@ -109,6 +109,14 @@ def routes(folder: Path, stored: month.Month, conversations: int) -> Iterator[Ro
 
 
 def cost(what: str, load: Callable[[Service], object]) -> Row:
+    """The median of a few runs, by their ratio."""
+    runs = sorted((_cost_once(what, load) for _ in range(REPEATS)), key=lambda both: both[0] / both[1])
+    ours, baseline = runs[REPEATS // 2]
+    what = f"{what}, CPU for a step with and without the history"
+    return Row(what, f"{ours:.1f} µs", f"{baseline:.1f} µs", f"{ours / baseline:.2f}x")
+
+
+def _cost_once(what: str, load: Callable[[Service], object]) -> tuple[float, float]:
     """Both are loaded at the same time, so that whatever else the machine does costs each the same."""
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         services = [stack.enter_context(_serving(command)) for command in COMMANDS]
@@ -119,8 +127,7 @@ def cost(what: str, load: Callable[[Service], object]) -> Row:
         steps = [service.get("/health").body["steps"] for service in services]
         confirm(f"{what}, steps lost", services[0].summary()["health"]["history_steps_lost"], 0)
     ours, baseline = (each / taken * 1e6 for each, taken in zip(seconds, steps, strict=True))
-    what = f"{what}, CPU for a step with and without the history"
-    return Row(what, f"{ours:.1f} µs", f"{baseline:.1f} µs", f"{ours / baseline:.2f}x")
+    return ours, baseline
 
 
 @contextmanager

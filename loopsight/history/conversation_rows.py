@@ -45,7 +45,7 @@ class PackedTrail:
     """It is packed on the event loop: on another thread, each call of zstd would have to wait for Python's lock."""
 
     def __init__(self, trail: Trail, packer: Packer) -> None:
-        self._spend: dict[SpendKey, Usage] = {}
+        self._spend: defaultdict[SpendKey, Usage] = defaultdict(Usage)
         self._named_late: list[tuple[str, str, str]] = []
         """The id that each such run had, and the id and the service of its conversation."""
         self._parts = [self._part(id, service, steps, packer) for (id, service), steps in trail.steps.items()]
@@ -85,7 +85,8 @@ class PackedTrail:
         book_spend(connection, self._spend, now)
 
     def _part(self, id: str, service: str, steps: list[Taken], packer: Packer) -> _Part:
-        usage, tool_calls, trace, traces, spend = Usage(), 0, "", [], self._spend
+        usage, tool_calls, trace, traces = Usage(), 0, "", []
+        spend: defaultdict[SpendKey, Usage] = defaultdict(Usage)
         dimensions: Dimensions = ()
         began, last, arrived = steps[-1].arrived, 0.0, steps[-1].arrived
         for taken in steps:
@@ -99,13 +100,14 @@ class PackedTrail:
             if step.dimensions:
                 dimensions = step.dimensions
             if type(step) is ModelCall:
-                usage.add(step)
-                key = spend_key(step, taken.arrived)
-                (spend.get(key) or spend.setdefault(key, Usage())).add(step)
+                spend[spend_key(step, taken.arrived)].add(step)
             elif type(step) is ToolCall:
                 tool_calls += 1
             elif type(step) is RunEnd and step.earlier_id:
                 self._named_late.append((step.earlier_id, id, service))
+        for key, own in spend.items():
+            self._spend[key].absorb(own)
+            usage.absorb(own)
         row = (
             *(id, service, as_json(dimensions), trace, began, last if last < arrived else arrived, arrived),
             *(len(steps), tool_calls, usage.llm_calls, usage.input_tokens, usage.output_tokens),

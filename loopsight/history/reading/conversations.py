@@ -150,8 +150,10 @@ def _matching_members(query: Query, where: Where) -> str:
         # The digits begin with a byte or in its middle. Their whole bytes are quick to look for.
         even, odd = (bytes.fromhex(digits[: len(digits) // 2 * 2]) for digits in (query.q, query.q[1:]))
         where.values |= {"even": even, "odd": odd}
+        # Nearly every block has any one byte.
+        has_bytes = "(instr(ids, :even) OR instr(ids, :odd))" if len(odd) > 1 else "true"
         found += f""" UNION SELECT conversation
-            FROM ({pieces} = 1 AND (instr(ids, :even) OR instr(ids, :odd)) AND instr(hex(ids), :hex))
+            FROM ({pieces} = 1 AND {has_bytes} AND instr(hex(ids), :hex))
             CROSS JOIN traces ON conversation BETWEEN block << {blocks.BITS} AND ((block + 1) << {blocks.BITS}) - 1
             WHERE instr(hex(trace), :hex)"""
     return f"({found}) CROSS JOIN conversations ON number = found"
