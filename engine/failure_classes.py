@@ -155,6 +155,8 @@ class _Table(dict[str, FailureClass]):
 
 
 FAILURE_CLASSES: Final = _Table({each.name: each for each in _DECLARED})
+MANUAL_STOP: Final = "manual_stop"
+"""Stands in for the class of a stop that no finding caused."""
 
 if TYPE_CHECKING:
     FailureClassName = str

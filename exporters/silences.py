@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from engine.failure_classes import MANUAL_STOP
 from engine.findings import SEVERITY_NAMES, WARNING
 from engine.steps import MAX_NAME_LENGTH
 from engine.views import IncidentView
@@ -88,7 +89,7 @@ def _labels_of(incident: IncidentView) -> list[Labels]:
             "tool": alert.finding.tools,
         }
         for alert in alerts
-    ] or [shared | {"failure_class": ("manual_stop",)}]
+    ] or [shared | {"failure_class": (MANUAL_STOP,)}]
 
 
 def _spellings(severity: str) -> tuple[str, str]:

@@ -16,6 +16,7 @@ from typing import Annotated
 from msgspec import Struct
 from msgspec.structs import replace
 
+from engine.failure_classes import MANUAL_STOP
 from engine.rules import Amount, about
 from engine.views import Change, ChangeKind, IncidentView, Views
 from exporters.delivery.queue import DeliveryQueue
@@ -211,7 +212,7 @@ def _details(change: Change, session_id: str) -> Details:
         "conversation_id": change.conversation_id or None,
         "service": change.service or None,
         "trace_id": (state and state.alert.trace) or change.trace or None,
-        "failure_class": finding.trigger.failure_class if finding else "manual_stop",
+        "failure_class": finding.trigger.failure_class if finding else MANUAL_STOP,
         "reason": finding.summary() if finding else "stopped by hand",
         "conversations": state.conversations if state else (),
         "agents": finding.agents if finding else (),

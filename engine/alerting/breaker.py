@@ -12,6 +12,7 @@ from engine.alerting.lifecycle import Lifecycle
 from engine.budgets.book import Book
 from engine.budgets.resumes import start_again
 from engine.budgets.sheet import SERVICE
+from engine.failure_classes import MANUAL_STOP
 from engine.findings import CRITICAL, SEVERITY_NAMES, ring_edges
 from engine.rules import Rules
 from engine.state.conversation import Conversation, Group, Subject
@@ -63,7 +64,7 @@ class Breaker:
             if owner := next(filter(None, owners), None):
                 return self._explain(owner)
         if self.paused:
-            return Verdict("", "manual_stop", "CRITICAL", 0, (), "all conversations are paused", self.paused.time)
+            return Verdict("", MANUAL_STOP, "CRITICAL", 0, (), "all conversations are paused", self.paused.time)
         return None
 
     def owner(self, subject: Subject) -> Subject | None:
@@ -216,7 +217,7 @@ class Breaker:
     def _explain(self, owner: Subject) -> Verdict:
         alert = self._alert_behind(owner)
         if alert is None:
-            return Verdict(owner.id, "manual_stop", "CRITICAL", 0, (), "stopped by hand", self.trips[owner.key].time)
+            return Verdict(owner.id, MANUAL_STOP, "CRITICAL", 0, (), "stopped by hand", self.trips[owner.key].time)
         finding = alert.finding
         rotations, path = (int(finding.count), finding.agents) if finding.tangle else (0, ())
         severity, reason = SEVERITY_NAMES[alert.severity], finding.reason_for_stop()

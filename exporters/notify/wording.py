@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from engine.failure_classes import FAILURE_CLASSES
+from engine.failure_classes import FAILURE_CLASSES, MANUAL_STOP
 from engine.findings import CRITICAL, SEVERITY_NAMES
 from exporters.notify.history import Announcement, AnnouncementKind
 from exporters.notify.situation import EVERYTHING, Cause, Situation
@@ -151,7 +151,7 @@ def _details(announcement: Announcement, part: Part) -> dict[str, object]:
         "event": announcement.kind,
         "severity": _severity(announcement),
         "timestamp": situation.time,
-        "failure_class": causes[0].failure_class if causes else "manual_stop",
+        "failure_class": causes[0].failure_class if causes else MANUAL_STOP,
         "causes": [_cause_details(cause) for cause in causes],
         "outcome": situation.outcome,
         "incident_id": situation.incident_id or None,

@@ -7,6 +7,7 @@ from itertools import islice
 
 from msgspec import json
 
+from engine.failure_classes import MANUAL_STOP
 from engine.steps import Dimensions, ModelCall
 from engine.trail import Taken
 from engine.views import IncidentView
@@ -57,7 +58,7 @@ def store_incidents(
         if more[0] or id not in stored:
             for place, (key, share) in enumerate(_shares(connection, incident, *more, now).items()):
                 waste.append(Waste(id, key, share[1], share[0], not place and id not in stored))
-        kind = incident.alerts[0].alert.finding.trigger.failure_class if incident.alerts else "manual_stop"
+        kind = incident.alerts[0].alert.finding.trigger.failure_class if incident.alerts else MANUAL_STOP
         cause = shared_cause(incident) or SharedCause("", "")
         rows.append(
             (

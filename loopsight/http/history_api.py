@@ -9,7 +9,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from compat_http.wire import id_from, refusal, reply
-from engine.failure_classes import FAILURE_CLASSES
+from engine.failure_classes import FAILURE_CLASSES, MANUAL_STOP
 from exporters.incident_ids import lasting_id
 from exporters.silences import silencing
 from loopsight.history.reading import conversations, incidents, spend, steps
@@ -103,7 +103,7 @@ class _Routes:
         equal = {name: given.text(name) for name in ("service", "cause")} | {
             "conversation": id_from(given.text("conversation")),
             "severity": given.choice("severity", incidents.SEVERITIES),
-            "failure_class": given.choice("failure_class", (*FAILURE_CLASSES, "manual_stop")),
+            "failure_class": given.choice("failure_class", (*FAILURE_CLASSES, MANUAL_STOP)),
             "state": given.choice("state", incidents.STATES),
         }
         sort = given.choice("sort", sorts, sorts[0])

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Meta, Struct, ValidationError, convert
 
 from compat_http.wire import id_from, name_from, read_object, refusal, reply
-from engine.failure_classes import FAILURE_CLASSES
+from engine.failure_classes import FAILURE_CLASSES, MANUAL_STOP
 from engine.views import IncidentView, Views
 from exporters.causes import SharedCause, shared_cause
 from exporters.incident_ids import lasting_id
@@ -17,7 +17,6 @@ from loopsight.http.durable import durable_reply
 from loopsight.runtime.run import Run
 
 MAX_IDS = 10_000
-MANUAL = "manual_stop"
 FILTERS = ("service", "cause", "failure_class")
 """Each dimension is one as well."""
 _INVALID = "invalid selection"
@@ -95,7 +94,7 @@ def _selection(body: dict[str, object], dimensions: Collection[str]) -> tuple[li
 
 
 def _filters(given: Mapping[str, object], dimensions: Collection[str]) -> dict[str, str]:
-    known, classes = (*FILTERS, *dimensions), (*FAILURE_CLASSES, MANUAL)
+    known, classes = (*FILTERS, *dimensions), (*FAILURE_CLASSES, MANUAL_STOP)
     for name, value in given.items():
         if name not in known:
             raise refusal(web.HTTPBadRequest, _INVALID, f"{name[:80]!a} is none of the filters {', '.join(known)}")
@@ -134,7 +133,7 @@ def _stop_of(incident: IncidentView, session_id: str) -> _Stop | None:
         lasting_id(session_id, incident.head),
         trip.time,
         trip.by_hand,
-        finding.trigger.failure_class if finding else MANUAL,
+        finding.trigger.failure_class if finding else MANUAL_STOP,
         finding.reason_for_stop() if finding else "stopped by hand",
         cause.id or None,
         cause.title or None,
